@@ -1,0 +1,105 @@
+"""Device memory: poisoned, guarded and counted."""
+
+import collections
+import threading
+import weakref
+
+import numpy as np
+
+from .state import counters, settings
+
+ALIGNMENT = 256
+GUARD_BYTES = 256
+# A NaN as float32 and as float64, and far out of range as an index.
+POISON = 0x7FFBADC3
+
+_used_bytes = collections.Counter()
+_allocation_by_storage = weakref.WeakValueDictionary()
+
+
+class _Current(threading.local):
+    device = 0
+
+
+current = _Current()
+
+
+class OutOfMemoryError(MemoryError):
+    def __init__(self, size, total, limit=0):
+        super().__init__(size, total, limit)
+
+    def __str__(self):
+        return "Out of memory allocating {:,} bytes (allocated so far: {:,} bytes).".format(
+            *self.args
+        )
+
+
+def capacity():
+    return settings.card.memory_bytes if settings.memory_limit is None else settings.memory_limit
+
+
+def memory_info(device):
+    """Free and total bytes."""
+    return max(0, capacity() - _used_bytes[device]), capacity()
+
+
+def _release(device, size):
+    _used_bytes[device] -= size
+    counters.device_bytes -= size
+
+
+class Allocation:
+    """`size` bytes on the current device, at `offset` in `storage`."""
+
+    def __init__(self, size):
+        self.device_id = current.device
+        self.size = size
+        if _used_bytes[self.device_id] + size > capacity():
+            raise OutOfMemoryError(size, _used_bytes[self.device_id])
+        self.storage = np.full((size + 2 * GUARD_BYTES + ALIGNMENT) // 4 + 1, POISON, np.uint32)
+        start = self.storage.ctypes.data
+        self.offset = GUARD_BYTES + -(start + GUARD_BYTES) % ALIGNMENT
+        self.ptr = start + self.offset
+        _allocation_by_storage[id(self.storage)] = self
+        _used_bytes[self.device_id] += size
+        counters.device_bytes += size
+        counters.peak_device_bytes = max(counters.peak_device_bytes, counters.device_bytes)
+        weakref.finalize(self, _release, self.device_id, size)
+
+
+def allocation_of(values):
+    """The allocation that a NumPy array is a view of, or None."""
+    while getattr(values, "base", None) is not None:
+        values = values.base
+    return _allocation_by_storage.get(id(values))
+
+
+class MemoryPool:
+    """A pool that keeps nothing: memory is free as soon as its last array is gone."""
+
+    def used_bytes(self):
+        return _used_bytes[current.device]
+
+    total_bytes = used_bytes
+
+    def free_bytes(self):
+        return 0
+
+    def get_limit(self):
+        return 0
+
+    def free_all_blocks(self, stream=None):
+        pass
+
+
+def alloc_pinned_memory(size):
+    return memoryview(np.full(size // 4 + 1, POISON, np.uint32)).cast("B")[:size]
+
+
+def empty_pinned(shape, dtype=float, order="C"):
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    return np.ndarray(shape, dtype, alloc_pinned_memory(size), order=order)
+
+
+def zeros_pinned(shape, dtype=float, order="C"):
+    return np.zeros(shape, dtype, order)
