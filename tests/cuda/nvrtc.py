@@ -6,6 +6,8 @@ import re
 import cupy  # noqa: F401  (it finds the CUDA libraries)
 from cupy_backends.cuda.libs import nvrtc
 
+CUPY_OPTIONS = ("-ftz=true", "--device-as-default-execution-space")
+
 
 class CompileError(Exception):
     """NVRTC refused the source; the message is its log."""
@@ -45,7 +47,7 @@ def compile_for(source, options, arch):
     target = f"-arch=sm_{str(arch).removeprefix('sm_')}"
     program = nvrtc.createProgram(source, "kernels.cu", [], [])
     try:
-        nvrtc.compileProgram(program, [*options, "-ftz=true", target, "--ptxas-options=-v"])
+        nvrtc.compileProgram(program, [*options, *CUPY_OPTIONS, target, "--ptxas-options=-v"])
         log = nvrtc.getProgramLog(program)
         cubin, ptx = nvrtc.getCUBIN(program), nvrtc.getPTX(program)
     except nvrtc.NVRTCError:

@@ -17,7 +17,7 @@ from tests.cuda.emulator import EmulatorError, configured, counters
 if (reason := emulator.unavailable_reason()) and "CI" not in os.environ:
     pytest.skip(reason, allow_module_level=True)
 
-from tests.cuda import nvrtc  # noqa: E402
+from tests.cuda import nvrtc
 
 cupy = emulator.stand_in()
 SOURCE = pathlib.Path(emulator.__file__).with_name("samples.cu").read_text()

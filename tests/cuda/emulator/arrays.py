@@ -121,6 +121,8 @@ def forward(name, real_function, function):
         for key in _ARRAY_PARAMETERS.intersection(arguments):
             if isinstance(arguments[key], (list, tuple, range)):
                 raise TypeError(f"cupy's {name}() needs a device array for '{key}'")
+        if name == "searchsorted" and not isinstance(arguments["v"], (ndarray, int, float)):
+            raise NotImplementedError("Only python scalars or ndarrays are supported for v")
         if name in ("sort", "argsort"):
             if arguments.get("kind") not in (None, "stable"):
                 raise ValueError("kind can only be None or 'stable'")

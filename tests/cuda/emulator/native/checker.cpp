@@ -148,10 +148,10 @@ inline void check_word(const Region& region, uintptr_t address, size_t bytes, vo
     }
 }
 
-// Only the first word counts, so that copying a struct with padding is no fault.
+// Only the start of an access counts, so that copying a struct with padding is no fault.
 inline bool is_uninitialised(const Region& region, uintptr_t address, size_t bytes) {
     if (region.shared) return region.words[address / 4 - region.begin / 4].write.clock < block_start;
-    return bytes >= 4 && *reinterpret_cast<uint32_t*>(address) == launch->poison;
+    return bytes >= 4 && address % 4 == 0 && is_poison(address, address + std::min<size_t>(bytes, 8));
 }
 
 template <Access access>

@@ -20,6 +20,7 @@
 #define blockDim (emulator::block_shape())
 #define gridDim (emulator::grid_shape())
 constexpr int warpSize = 32;
+extern "C" __attribute__((visibility("default"))) int printf(const char* format, ...);
 
 #define EMULATOR_INLINE static __forceinline__
 #define EMULATOR_UNCHECKED __attribute__((noinline, no_sanitize("thread", "undefined")))
