@@ -1,0 +1,132 @@
+"""Single machine operations that Numba has no name for, and the portable primitives."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, type_callable
+
+from gpuboost.backends import portable
+
+_INT32, _INT64, _DOUBLE = ir.IntType(32), ir.IntType(64), ir.DoubleType()
+
+
+def _call(builder: Any, name: str, result: Any, arguments: list[Any]) -> Any:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def _element(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """The address of the element (second argument) of a contiguous array (first), seen as flat."""
+    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+    return builder.gep(data, [arguments[1]])
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = _element(context, builder, signature, arguments)
+        address = builder.bitcast(address, cgutils.voidptr_t)
+        for_reading, keep_close, is_data = _INT32(0), _INT32(3), _INT32(1)
+        _call(
+            builder, "llvm.prefetch.p0", ir.VoidType(), [address, for_reading, keep_close, is_data]
+        )
+
+    return types.void(array, types.int64), generate
+
+
+@intrinsic
+def add_pair(_: Any, array: Any, index: Any, first: Any, second: Any) -> Any:
+    """Add to two neighbouring int64 elements with one vector instruction."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        vector = ir.VectorType(_INT64, 2)
+        address = _element(context, builder, signature, arguments)
+        address = builder.bitcast(address, vector.as_pointer())
+        pair = builder.insert_element(ir.Constant(vector, None), arguments[2], _INT32(0))
+        pair = builder.insert_element(pair, arguments[3], _INT32(1))
+        builder.store(builder.add(builder.load(address, align=8), pair), address, align=8)
+
+    return types.void(array, types.int64, types.int64, types.int64), generate
+
+
+def _atomic(operation: str) -> Any:
+    @intrinsic
+    def update(_: Any, array: Any, index: Any, value: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            address = _element(context, builder, signature, arguments)
+            return builder.atomic_rmw(operation, address, arguments[2], "seq_cst")
+
+        return types.int64(array, types.int64, types.int64), generate
+
+    return update
+
+
+# Both return the int64 element's earlier value.
+atomic_add = _atomic("add")
+atomic_swap = _atomic("xchg")
+
+
+@intrinsic
+def atomic_load(_: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = _element(context, builder, signature, arguments)
+        return builder.load_atomic(address, "acquire", 8, typ=_INT64)
+
+    return types.int64(array, types.int64), generate
+
+
+@intrinsic
+def yield_processor(_: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        _call(builder, "SwitchToThread" if os.name == "nt" else "sched_yield", _INT32, [])
+
+    return types.void(), generate
+
+
+@type_callable(portable.where)
+def _type_where(context: Any) -> Any:
+    return lambda condition, if_true, if_false: context.unify_types(if_true, if_false)
+
+
+@lower_builtin(portable.where, types.Boolean, types.Any, types.Any)
+def _lower_where(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    choices = [
+        context.cast(builder, arguments[place], signature.args[place], signature.return_type)
+        for place in (1, 2)
+    ]
+    return builder.select(arguments[0], *choices)
+
+
+def _lower_unary(primitive: Any, result: Any, generate: Callable[[Any, Any], Any]) -> None:
+    type_callable(primitive)(lambda context: lambda x: result(types.float64))
+    lower_builtin(primitive, types.float64)(
+        lambda context, builder, signature, arguments: generate(builder, arguments[0])
+    )
+
+
+def _two_to(builder: Any, power: Any) -> Any:
+    # Adding 2^52 leaves the biased exponent in the low bits, with no slow conversion.
+    biased = builder.bitcast(builder.fadd(power, _DOUBLE(2.0**52 + 1023)), _INT64)
+    return builder.bitcast(builder.shl(biased, _INT64(52)), _DOUBLE)
+
+
+def _exponent_of(builder: Any, x: Any) -> Any:
+    biased = builder.trunc(builder.ashr(builder.bitcast(x, _INT64), _INT64(52)), _INT32)
+    return builder.fsub(builder.sitofp(biased, _DOUBLE), _DOUBLE(1023.0))
+
+
+def _llvm(name: str) -> Callable[[Any, Any], Any]:
+    return lambda builder, x: _call(builder, name, _DOUBLE, [x])
+
+
+_lower_unary(portable.floor, types.float64, _llvm("llvm.floor.f64"))
+_lower_unary(portable.sqrt, types.float64, _llvm("llvm.sqrt.f64"))
+_lower_unary(portable.two_to, types.float64, _two_to)
+_lower_unary(portable.exponent_of, types.float64, _exponent_of)
+_lower_unary(portable.bits_of, types.int64, lambda builder, x: builder.bitcast(x, _INT64))

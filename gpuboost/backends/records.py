@@ -1,0 +1,115 @@
+"""Records and constants that all backends share. CUDA sees each under the same name."""
+
+import numpy as np
+
+
+def _record(**fields: type) -> np.dtype:
+    return np.dtype(list(fields.items()), align=True)
+
+
+# How a node sends a row to a child. Bin 0 holds missing values. A numeric split goes right when
+# `bin - kind > split - kind` in unsigned arithmetic, so that kind 1 wraps bin 0 round to the top.
+# A set split goes left when the bin's bit is set; its bits start at word `split` of the sets.
+# A leaf is its own left child and never goes right.
+ROUTE = _record(feature=np.int32, left=np.int32, split=np.uint32, kind=np.uint32)
+MISSING_LEFT, MISSING_RIGHT, SET_SPLIT = 0, 1, 2
+LEAF_SPLIT = 0x7FFFFFFF
+
+# A node of a growing tree. Nodes 2p - 1 and 2p are siblings, "pair p"; the root alone is pair 0.
+NODE = _record(
+    g=np.int64,  # sums of quantised gradients and hessians
+    h=np.int64,
+    left_g=np.int64,  # the same for the left side of the best split
+    left_h=np.int64,
+    gain=np.float64,  # of the best split; 0 if there is none
+    lower=np.float64,  # bounds on the weight, from monotone constraints
+    upper=np.float64,
+    key=np.uint64,  # for random draws; depends only on the path from the root
+    start=np.int32,  # the node's stretch of rows[depth % 2]
+    stop=np.int32,
+    rows_left=np.int32,  # how many rows the partition has sent each way
+    rows_right=np.int32,
+    feature=np.int32,  # the best split, as in ROUTE
+    split=np.int32,
+    kind=np.int32,
+    parent=np.int32,
+    depth=np.int32,
+    slot=np.int32,  # where its histogram is kept for its children; -1 if it is not
+)
+
+# A growing tree. Pairs `first_pair` to `n_pairs - 1` are the newest.
+TREE = _record(
+    g_unit=np.float64,
+    h_unit=np.float64,
+    key=np.uint64,
+    first_pair=np.int32,
+    n_pairs=np.int32,
+    n_rows=np.int32,  # local rows in the root
+    overflowed=np.int32,  # a gradient or hessian was not finite
+)
+
+# A pair of siblings to search. The small one's histogram is built from its rows; the large one's
+# is what remains of the parent's if `subtract`, and is built too otherwise. -1 is no node.
+JOB = _record(
+    tree=np.int32,
+    small=np.int32,
+    large=np.int32,
+    small_slot=np.int32,
+    large_slot=np.int32,
+    subtract=np.int32,
+)
+
+# The best split of one node on one feature, or on a group of features. `rank` orders splits: the
+# gain's bits, rounded so that rounding noise cannot break a tie, over a preference for the
+# earliest candidate. 0 means no split.
+CANDIDATE = _record(
+    rank=np.int64,
+    left_g=np.int64,
+    left_h=np.int64,
+    feature=np.int32,
+    split=np.int32,  # for a set, the bin of the last level taken
+    kind=np.int32,  # MISSING_LEFT, MISSING_RIGHT, or one of the three below
+)
+LOWEST_LEVELS, HIGHEST_LEVELS, ONE_LEVEL = 2, 3, 4
+ORDER_BITS = 24
+RELATIVE_NOISE = 2.0**-40  # a gain below this share of the parent's score is rounding error
+
+# The parameters that shape a tree.
+RULES = _record(
+    learning_rate=np.float64,
+    reg_lambda=np.float64,
+    reg_alpha=np.float64,
+    gamma=np.float64,
+    min_child_weight=np.float64,
+    max_weight=np.float64,  # max_delta_step, or infinity
+    subsample=np.float64,
+    seed=np.uint64,
+    total_rows=np.int64,  # over all workers
+    max_depth=np.int32,
+    max_pairs=np.int32,  # which is the most leaves
+    best_first=np.int32,  # lossguide
+    bounded=np.int32,  # weights may be clipped, so gains need the general formula
+    n_features=np.int32,
+    tree_features=np.int32,  # how many features each tree, level and node draws
+    level_features=np.int32,
+    node_features=np.int32,
+    max_cat_to_onehot=np.int32,
+    max_cat_threshold=np.int32,
+    kept_slots=np.int32,  # histograms per tree that outlive their batch
+    slots=np.int32,  # those and the scratch ones
+    set_words=np.int32,  # per node
+    clustered=np.int32,  # workers must agree on the small sibling, so hessians choose it
+)
+
+# Streams of a tree's key.
+ROW_DRAWS, TREE_DRAW, LEVEL_DRAWS, ROOT_DRAW = 0, 1, 2, 3
+SHUFFLE_ROUNDS = 6
+
+# Quantisation: see "Integer gradients" in docs/architecture.md.
+EXPONENTS = 2048
+SMALL_TABLE_ROWS = 2048
+SMALL_TABLE_BITS = 44
+LARGE_ROW_BITS = 18  # kept by all but the largest rows
+LARGE_ROW_SHARE = 128  # one row in this many may be larger
+TYPICAL_ROW_BITS = 15  # at least, for the median row
+TOTAL_BITS = 56  # for any one exponent's rows, which keeps the grand total below 2^62

@@ -1,0 +1,1 @@
+"""Training: the boosting loop, the grower, objectives and metrics."""

@@ -1,0 +1,1 @@
+"""Users' tables and targets, and their binned form."""

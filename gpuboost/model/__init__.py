@@ -1,0 +1,1 @@
+"""Trained models: the forest, prediction, explanation, files and exports."""
