@@ -1,0 +1,131 @@
+"""The user's table seen as numbers, a block at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from gpuboost.backends import Array, array_module, is_on_gpu
+from gpuboost.data.columns import NAN, beside, blank_marker, float_type, select
+
+Selection: TypeAlias = slice | np.ndarray
+
+BLOCK_BYTES = 16 << 20
+ALL = slice(None)
+FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+
+
+class Table:
+    """Rows of floats: NaN is missing, and a categorical column holds its level codes.
+
+    A subclass sets the attributes and implements `take`.
+    """
+
+    n_rows: int
+    n_features: int
+    on_gpu = False
+    sparse = False
+    cell_bytes = 8
+
+    def take(self, rows: Selection, columns: Selection | None = None) -> Array:
+        """A 2-D float32 or float64 array of any strides, or a canonical CSR if `sparse`.
+
+        It may be a view of the user's data, so it must not be written to.
+        """
+        raise NotImplementedError
+
+    def blocks(self, columns: Selection | None = None) -> Iterable[tuple[int, Array]]:
+        """`(first_row, block)` over all rows, about `BLOCK_BYTES` at a time."""
+        step = self.rows_per_block(columns)
+        if 0 < self.n_rows <= step:
+            return iter([(0, self.take(ALL, columns))])
+        starts = range(0, self.n_rows, step)
+        return ((start, self.take(slice(start, start + step), columns)) for start in starts)
+
+    def rows_per_block(self, columns: Selection | None) -> int:
+        width = self.n_features if columns is None else len(chosen(columns, self.n_features))
+        return BLOCK_BYTES // (self.cell_bytes * width or 1) or 1
+
+    def subset(self, rows: Selection) -> Table:
+        """A table of these rows, which reads from this one when asked."""
+        return Subset(self, rows)
+
+
+class Subset(Table):
+    def __init__(self, parent: Table, rows: Selection) -> None:
+        self._parent = parent
+        self._rows = np.arange(*rows.indices(parent.n_rows)) if isinstance(rows, slice) else rows
+        self.n_rows, self.n_features = len(self._rows), parent.n_features
+        self.on_gpu, self.sparse = parent.on_gpu, parent.sparse
+
+    def take(self, rows: Selection, columns: Selection | None = None) -> Array:
+        return self._parent.take(self._rows[rows], columns)
+
+    def rows_per_block(self, columns: Selection | None) -> int:
+        return self._parent.rows_per_block(columns)
+
+
+class FloatTable(Table):
+    """A host array that needs no conversion."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self._array = array
+        self.n_rows, self.n_features = array.shape
+        self.cell_bytes = array.itemsize
+
+    def take(self, rows: Selection, columns: Selection | None = None) -> Array:
+        if columns is None and isinstance(rows, slice):
+            return self._array[rows]
+        return _cells(self._array, rows, columns)
+
+
+class ArrayTable(Table):
+    """A numeric array of any type, on the host or the GPU."""
+
+    def __init__(self, array: Array, missing: Any = NAN) -> None:
+        self._array, self._missing = array, missing
+        self._dtype = float_type(array.dtype)
+        self.n_rows, self.n_features = array.shape
+        self.on_gpu, self.cell_bytes = is_on_gpu(array), self._dtype.itemsize
+
+    def take(self, rows: Selection, columns: Selection | None = None) -> Array:
+        with beside(self._array):
+            cells = _cells(self._array, rows, columns)
+            return blank_marker(cells.astype(self._dtype, copy=False), cells, self._missing)
+
+
+class ColumnTable(Table):
+    """Separate columns. Each has a `dtype`, and gives numbers when indexed by rows."""
+
+    def __init__(self, columns: Sequence[Any], n_rows: int, example: Array = None) -> None:
+        self._columns, self._example = columns, example  # an array on the columns' device
+        self._dtype = np.result_type(*map(float_type, {column.dtype for column in columns}))
+        self.n_rows, self.n_features = n_rows, len(columns)
+        self.on_gpu, self.cell_bytes = is_on_gpu(example), self._dtype.itemsize
+
+    def take(self, rows: Selection, columns: Selection | None = None) -> Array:
+        positions = chosen(ALL if columns is None else columns, self.n_features)
+        shape = len(positions), len(chosen(rows, self.n_rows))
+        with beside(self._example):
+            block = array_module(self._example).empty(shape, self._dtype)
+            rows = select(rows, self._example)
+            for place, position in enumerate(positions):
+                block[place] = self._columns[position][rows]
+            return block.T
+
+
+def chosen(selection: Selection, size: int) -> range | np.ndarray:
+    """The positions, out of `size`, that a selection picks."""
+    return range(size)[selection] if isinstance(selection, slice) else selection
+
+
+def _cells(array: Array, rows: Selection, columns: Selection | None) -> Array:
+    rows = select(rows, array)
+    if columns is None:
+        return array[rows]
+    columns = select(columns, array)
+    if isinstance(rows, slice) or isinstance(columns, slice):
+        return array[rows, columns]
+    return array[rows[:, None], columns]
