@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from itertools import count
@@ -14,7 +15,7 @@ from gpuboost.data.values import (
     EXACT_INTEGERS,
     NANOSECONDS,
     is_null,
-    kind_of,
+    is_usable,
     kind_of_type,
     nanoseconds_of,
     number_of,
@@ -159,25 +160,41 @@ def read_array(array: Array, name: str) -> Column:
 
 
 def read_objects(values: list[Any], name: str) -> Column:
-    types = set(map(type, values))
-    if types <= _PLAIN_NUMBERS and not types <= {int, np.int64}:
-        floats = np.array(values, np.float64)
-        if types.isdisjoint({int, np.int64}) or not (np.abs(floats) >= EXACT_INTEGERS).any():
-            return Numbers(floats)
-    elif types <= {int, np.int64} and (integers := np.array(values)).dtype.kind in "iu":
-        return Numbers(integers)
-    if any(kind_of_type(kind) == "unusable" for kind in types):  # type: ignore[arg-type]
-        row = next(row for row, value in enumerate(values) if kind_of(value) == "unusable")
-        if isinstance(values[row], (complex, np.complexfloating)):
+    if values and not isinstance(values[0], str) and (numbers := _plain_numbers(values)):
+        return numbers
+    code_of: dict[Any, int] = defaultdict(count().__next__)
+    try:
+        codes = np.fromiter(map(code_of.__getitem__, values), np.int32, len(values))
+    except TypeError:  # something cannot be hashed
+        _refuse_unusable(values, name)
+        return read_objects([None if is_null(value) else value for value in values], name)
+    if "unusable" in map(kind_of_type, set(map(type, code_of))):
+        _refuse_unusable(values, name)
+    return Coded(codes, list(code_of))
+
+
+def _plain_numbers(values: list[Any]) -> Numbers | None:
+    """Floats, integers and None, if one NumPy type holds them all exactly."""
+    types, whole = set(map(type, values)), {int, np.int64}
+    if types <= whole:
+        integers = np.array(values)
+        return Numbers(integers) if integers.dtype.kind in "iu" else None
+    if not types <= _PLAIN_NUMBERS:
+        return None
+    floats = np.array(values, np.float64)
+    rounded = types & whole and (np.abs(floats) >= EXACT_INTEGERS).any()
+    return None if rounded else Numbers(floats)
+
+
+def _refuse_unusable(values: list[Any], name: str) -> None:
+    for row, value in enumerate(values):
+        if isinstance(value, (complex, np.complexfloating)):
             raise ValueError(f"Complex data not supported: {name} holds one in row {row}")
-        raise TypeError(
-            f"{name} holds a {type(values[row]).__name__} in row {row}, but each cell of the "
-            "argument must be a string, a number, a date or None. Convert or drop the column."
-        )
-    if "MaskedConstant" in {kind.__name__ for kind in types}:  # which cannot be hashed
-        values = [None if value is np.ma.masked else value for value in values]
-    code_of = dict(zip(dict.fromkeys(values), count()))
-    return Coded(np.fromiter(map(code_of.__getitem__, values), np.int32, len(values)), [*code_of])
+        if not is_usable(value):
+            raise TypeError(
+                f"{name} holds a {type(value).__name__} in row {row}, but each cell of the "
+                "argument must be a string, a number, a date or None. Convert or drop the column."
+            )
 
 
 def unusable_type(name: str, dtype: Any) -> TypeError:

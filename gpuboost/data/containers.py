@@ -30,7 +30,8 @@ class ArrayFrame(Frame):
         return self.native if plain else None
 
     def rows(self) -> Any:
-        return self.native if type(self.native) is np.ndarray else None
+        plain = type(self.native) is np.ndarray and self.native.dtype.kind in "biufOU"
+        return self.native.tolist() if plain else None
 
 
 class RecordFrame(Frame):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
@@ -13,11 +14,24 @@ import numpy as np
 
 from gpuboost.backends import Array, array_module, to_host
 from gpuboost.data.columns import NAN, Coded, Column, Numbers, blank_marker, float_type
-from gpuboost.data.values import EXACT_INTEGERS, Level, kind_of, level_of
+from gpuboost.data.frames import Frame
+from gpuboost.data.table import ALL, Selection
+from gpuboost.data.values import (
+    EXACT_INTEGERS,
+    Level,
+    kind_of,
+    kind_of_type,
+    level_from_json,
+    level_of,
+    level_to_json,
+    shown,
+)
 
 MAX_LEVELS = 2**24  # so that every code is exact in float32
 DATETIME_KINDS = ("datetime", "UTC datetime", "zoned datetime")
 KINDS = ("number", "category", "duration", "empty", *DATETIME_KINDS)
+MOST_COPIED_CELLS = 2**24
+_WIDEST_REREAD = 1024  # beyond it, a block's stretch of a column is too short to pay for a call
 _MOST_BINS = 65_536
 _PLURALS = {
     "number": "numbers",
@@ -44,6 +58,10 @@ class Encoding:
     def code_of(self) -> dict[Any, int]:
         return {level: code for code, level in enumerate(self.levels or ())}
 
+    @cached_property
+    def holds_text(self) -> bool:
+        return bool(self.levels and isinstance(self.levels[-1], str))
+
     def apply(self, column: Column, name: str, missing: Any) -> Any:
         """Something with a `dtype` that gives the column's floats when indexed by rows."""
         if self.levels is not None:
@@ -56,9 +74,8 @@ class Encoding:
                 raise self._changed(name, column.first(strangers[0]))
             kind = "number" if self.kind == "empty" else self.kind
             column = column.numbers({} if strangers else used, kind)
-        elif self.kind != "empty" and not self._takes(column.kind):
-            if not bool(column.nulls().all()):
-                raise self._changed(name, _PLURALS[column.kind])
+        elif not (self._takes(column.kind) or self.kind == "empty" or bool(column.nulls().all())):
+            raise self._changed(name, _PLURALS[column.kind])
         plain = column.kind == "number" and column.absent is None and missing != missing
         if plain and not self.origin and column.values.dtype.kind != "O":
             return column.values
@@ -68,12 +85,33 @@ class Encoding:
         assert self.levels
         # Numbers in place of text, or the reverse, would all pass as unseen levels.
         text = isinstance(self.levels[0], str)
-        if text == isinstance(self.levels[-1], str):
+        if text == self.holds_text and set(map(type, used.values())) != {str if text else int}:
             for code, level in used.items():
                 if isinstance(level, str) != text:
                     raise self._changed(name, column.first(code), "text" if text else "number")
         entries = list(map(self.code_of.get, used.values(), repeat(NAN)))
         return column.spread(used, entries, NAN, np.float32)
+
+    def to_dict(self) -> dict[str, Any]:
+        if self.levels is None:
+            return {"kind": self.kind, "origin": self.origin}
+        return {"kind": self.kind, "levels": list(map(level_to_json, self.levels))}
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any], name: str) -> Encoding:
+        kind = data["kind"]
+        if kind not in KINDS:
+            raise ValueError(f"{name} has the unknown kind {shown(kind)}")
+        if kind != "category":
+            if type(origin := data["origin"]) not in (int, float) or not float(origin).is_integer():
+                raise ValueError(f"{name} has the origin {shown(origin)}")
+            return cls(kind, float(origin))
+        levels = list(map(level_from_json, data["levels"]))
+        if not isinstance(data["levels"], list) or not 0 < len(levels) <= MAX_LEVELS:
+            raise ValueError(f"{name} has no levels, or too many")
+        if levels != _in_order(set(levels)):
+            raise ValueError(f"the levels of {name} are repeated or out of order")
+        return cls(kind, levels=levels)
 
     def _takes(self, kind: str) -> bool:
         kinds = {kind, "number" if self.kind == "empty" else self.kind}
@@ -100,6 +138,61 @@ class _Converted:
 
     def __getitem__(self, rows: Any) -> Array:
         return self._column[rows].floats(self._origin, self._missing)
+
+
+class _Reread:
+    """A long column that cannot be viewed in place, so is read a stretch at a time."""
+
+    def __init__(self, read: Callable[[slice], Any], n_rows: int, dtype: np.dtype) -> None:
+        self._read, self._n_rows = read, n_rows
+        self._whole: Any = None
+        self.dtype = dtype
+
+    def __getitem__(self, rows: Selection) -> np.ndarray:
+        if isinstance(rows, slice):
+            start, stop, step = rows.indices(self._n_rows)
+            if step == 1:
+                return self._read(slice(start, max(start, stop)))[ALL]
+        elif len(rows) and rows[0] >= 0 and (rows[1:] >= rows[:-1]).all():
+            return self._read(slice(int(rows[0]), int(rows[-1]) + 1))[rows - rows[0]]
+        if self._whole is None:  # shuffled rows would read all of it every time
+            self._whole = self._read(ALL)
+        return self._whole[rows]
+
+
+def kept(
+    column: Any, frame: Frame, position: int, encoding: Encoding, name: str, missing: Any
+) -> Any:
+    """An encoded column, or a stand-in for it where keeping it would copy a large frame."""
+    large = (
+        frame.n_rows * frame.n_columns >= MOST_COPIED_CELLS and frame.n_columns <= _WIDEST_REREAD
+    )
+    if not large or encoding.levels or not frame.copies(position):
+        return column
+
+    def read(rows: slice) -> Any:
+        return encoding.apply(frame.stretch(position, rows, name), name, missing)
+
+    return _Reread(read, frame.n_rows, column.dtype)
+
+
+def read_cells(rows: Sequence[Sequence[Any]], readers: list[Encoding | None]) -> np.ndarray | None:
+    """A few rows of Python numbers and known kinds of level; None on meeting anything else."""
+    cells: list[Any] = []
+    for row in rows:
+        for value, encoding in zip(row, readers, strict=True):
+            kind = type(value)
+            if kind is float or kind is int or kind is bool:
+                if encoding is not None:
+                    value = encoding.code_of.get(value) if value == value else NAN
+            elif kind is str and encoding is not None and encoding.holds_text:
+                value = encoding.code_of.get(value, NAN)
+            else:
+                value = NAN if kind_of_type(kind) == "null" else None
+            if value is None:
+                return None
+            cells.append(value)
+    return np.array(cells, np.float64).reshape(len(rows), -1)
 
 
 def learn_encoding(column: Column, name: str, declared: bool, missing: Any) -> tuple[Encoding, Any]:
@@ -135,18 +228,22 @@ def _learn_levels(column: Coded, name: str, declared: bool, missing: Any) -> tup
             f"{name} has {len(distinct):,} levels, but the limit is {MAX_LEVELS:,}. "
             "Drop the column, or group its levels."
         )
-    texts = sorted(level for level in distinct if isinstance(level, str))
-    if not (declared or column.declared) and _look_like_measurements(texts):
+    encoding = Encoding("category", levels=(levels := _in_order(distinct)))
+    if not (declared or column.declared) and _look_like_measurements(levels):
         warnings.warn(
-            f"{name} holds numbers as text, such as {texts[0]!r}, so each is taken as a category. "
+            f"{name} holds numbers as text, such as {levels[0]!r}, so each is taken as a category. "
             "Convert the column to numbers, or name it in categorical_features.",
             stacklevel=2,
         )
-    encoding = Encoding("category", levels=[*sorted(distinct.difference(texts)), *texts])
     return encoding, encoding.codes(column, used, name)
 
 
-def _look_like_measurements(texts: list[str]) -> bool:
+def _in_order(levels: set[Level]) -> list[Level]:
+    texts = [level for level in levels if isinstance(level, str)]
+    return [*sorted(levels.difference(texts)), *sorted(texts)]
+
+
+def _look_like_measurements(texts: list[Any]) -> bool:
     return len(texts) > 20 and all(map(re.compile(r"\s*[-+]?\d*\.\d+(e.\d+)?\s*").fullmatch, texts))
 
 

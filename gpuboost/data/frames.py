@@ -25,6 +25,13 @@ class Frame:
     def column(self, position: int, name: str) -> Column:
         raise NotImplementedError
 
+    def copies(self, position: int) -> bool:
+        """Whether `column` has to copy these numbers. If so, `stretch` reads a part of them."""
+        return False
+
+    def stretch(self, position: int, rows: slice, name: str) -> Column:
+        raise NotImplementedError
+
     def view(self) -> Any:
         """The frame as a 2-D numeric array or sparse matrix, if it is one underneath."""
         return None
@@ -48,6 +55,13 @@ class PandasFrame(Frame):
         self._series = self._series or [series for _, series in self.native.items()]
         return _read_pandas(self._series[position], name)
 
+    def copies(self, position: int) -> bool:
+        dtype = self._series[position].dtype
+        return not isinstance(dtype, np.dtype) and dtype.kind in "iuf"
+
+    def stretch(self, position: int, rows: slice, name: str) -> Column:
+        return _read_pandas(self._series[position].iloc[rows], name)
+
     def view(self) -> Any:
         if self.n_columns == 1:  # a lone extension column would be converted, not viewed
             return None
@@ -69,8 +83,7 @@ class PandasFrame(Frame):
         return None
 
     def rows(self) -> Any:
-        array = self.native.to_numpy()
-        return array if array.dtype.kind in "biufO" else None
+        return self.native.to_numpy(object).tolist()
 
 
 class PolarsFrame(Frame):
@@ -79,6 +92,14 @@ class PolarsFrame(Frame):
 
     def column(self, position: int, name: str) -> Column:
         return _read_polars(self.native.to_series(position), name)
+
+    def copies(self, position: int) -> bool:
+        series = self.native.to_series(position)
+        plain = series.dtype.is_float() or series.dtype.is_integer()
+        return plain and (series.null_count() > 0 or series.n_chunks() > 1)
+
+    def stretch(self, position: int, rows: slice, name: str) -> Column:
+        return _read_polars(self.native.to_series(position)[rows], name)
 
     def numeric_copy(self) -> np.ndarray | None:
         polars = sys.modules["polars"]
@@ -97,6 +118,14 @@ class ArrowFrame(Frame):
 
     def column(self, position: int, name: str) -> Column:
         return _read_arrow(self.native.column(position), name)
+
+    def copies(self, position: int) -> bool:
+        column, types = self.native.column(position), sys.modules["pyarrow"].types
+        plain = types.is_floating(column.type) or types.is_integer(column.type)
+        return plain and (column.null_count > 0 or getattr(column, "num_chunks", 1) > 1)
+
+    def stretch(self, position: int, rows: slice, name: str) -> Column:
+        return _read_arrow(self.native.column(position)[rows], name)
 
     def rows(self) -> Any:
         return list(zip(*(column.to_pylist() for column in self.native.columns), strict=True))

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Sequence
 from decimal import Decimal
 from functools import cached_property, partial
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -16,11 +14,25 @@ from scipy.sparse import issparse
 from gpuboost.backends import is_on_gpu
 from gpuboost.data import sparse
 from gpuboost.data.columns import NAN, Numbers, beside
-from gpuboost.data.containers import MAX_COLUMNS, open_frame
-from gpuboost.data.encoding import KINDS, MAX_LEVELS, NUMBER, Encoding, learn_encoding, may_round
+from gpuboost.data.containers import MAX_COLUMNS, MAX_ROWS, open_frame
+from gpuboost.data.encoding import (
+    NUMBER,
+    Encoding,
+    kept,
+    learn_encoding,
+    may_round,
+    read_cells,
+)
 from gpuboost.data.frames import Frame
+from gpuboost.data.names import (
+    declared_positions,
+    describe,
+    is_numbered,
+    match_columns,
+    refuse_repeats,
+)
 from gpuboost.data.table import ALL, BLOCK_BYTES, FLOATS, ArrayTable, ColumnTable, FloatTable, Table
-from gpuboost.data.values import Level, level_of, shown
+from gpuboost.data.values import Level, level_from_json, level_of, level_to_json, shown
 
 _FEW_ROWS = 16  # up to here, a Python loop over cells beats NumPy calls over columns
 
@@ -59,18 +71,16 @@ class Schema:
 
     def describe(self, position: int) -> str:
         """A column as an error message names it."""
-        return _describe(self.names, position)
+        return describe(self.names, position)
 
     def table(self, X: Any) -> Table:
         """`X` read as the training table was: columns matched by name, and levels by value."""
         if self._plain and type(X) is np.ndarray and X.dtype in FLOATS and X.ndim == 2:
-            rows, columns = X.shape
-            if columns == self.n_features and rows < 2**31:
+            rows, width = X.shape
+            if width == self.n_features and rows <= MAX_ROWS and X.flags.aligned:
                 return FloatTable(X)
         frame = open_frame(X)
-        order = self._match(frame)
-        if (floats := self._small_floats(frame, order)) is not None:
-            return FloatTable(floats)
+        order = match_columns(frame, self.names, self.numbered, self.n_features)
         view = frame.view()
         if issparse(view):
             matrix = sparse.canonical(view)
@@ -79,93 +89,42 @@ class Schema:
             )
         if view is not None and order is None and not self._recoded:
             return ArrayTable(view, self.missing)
+        if (table := self._small_table(frame, order)) is not None:
+            return table
+        columns = []
         with beside(view):
-            columns = [
-                self._encode(position, frame.column(source, self.describe(position)))
-                for position, source in enumerate(order or range(self.n_features))
-            ]
+            for position, source in enumerate(order or range(self.n_features)):
+                encoding, name = self.encoding(position), self.describe(position)
+                column = encoding.apply(frame.column(source, name), name, self.missing)
+                columns.append(kept(column, frame, source, encoding, name, self.missing))
         return ColumnTable(columns, frame.n_rows, view)
 
     def _encode(self, position: int, column: Any) -> Any:
         return self.encoding(position).apply(column, self.describe(position), self.missing)
 
-    def _match(self, frame: Frame) -> list[int] | None:
-        """Where the frame has each of the model's columns; None if it has just those, in order."""
-        if frame.labels is not None and (self.names or self.numbered):
-            if frame.labels == self.names:
-                return None
-            wanted = self.names or list(map(str, range(self.n_features)))
-            given = list(map(str, frame.labels))
-            if given == wanted:
-                return None
-            place = {name: position for position, name in enumerate(given)}
-            absent = [name for name in wanted if name not in place]
-            if not absent:
-                _refuse_repeats(given, wanted)
-                return [place[name] for name in wanted]
-            unnamed = _is_numbered(frame.labels) or (self.numbered and len(absent) == len(wanted))
-            if not unnamed:
-                others = set(wanted)
-                others = {name for name in given if name not in others}
-                raise ValueError(
-                    f"X lacks columns that the model was fitted on: {_listed(absent)}."
-                    + (f" It has instead: {_listed(sorted(others))}." if others else "")
-                    + " Add or rename them; their order does not matter."
-                )
-        if frame.n_columns != self.n_features:
-            raise ValueError(
-                f"X has {frame.n_columns} features, but gpuboost is expecting {self.n_features} "
-                "features as input. Pass the columns that the model was fitted on."
-            )
-        return None
-
-    def _small_floats(self, frame: Frame, order: list[int] | None) -> np.ndarray | None:
+    def _small_table(self, frame: Frame, order: list[int] | None) -> Table | None:
         """A small frame of common values in one go; None leaves it to the column-wise path."""
-        if self.missing == self.missing or self._cell_readers is None:
+        cells = frame.n_rows * frame.n_columns
+        if self._plain and cells * 8 <= BLOCK_BYTES and (frame.n_rows > 1 or cells > 64):
+            array = frame.numeric_copy()
+            if array is not None:
+                return ArrayTable(array if order is None else array[:, order])
+        if not 0 < frame.n_rows <= _FEW_ROWS or self._cell_readers is None:
             return None
-        rows = None
-        if 0 < frame.n_rows <= _FEW_ROWS and (self._recoded or frame.n_columns <= 256):
-            rows = frame.rows()
-        if rows is None and self._plain and frame.n_rows * frame.n_columns * 8 <= BLOCK_BYTES:
-            rows = frame.numeric_copy()
-        if rows is None:
+        if (rows := frame.rows()) is None:
             return None
-        if isinstance(rows, np.ndarray):
-            rows = rows if order is None else rows[:, order]
-            if self._plain and rows.dtype.kind in "biuf":
-                return rows if rows.dtype in FLOATS else rows.astype(np.float64)
-            if rows.dtype.kind not in "OUiu" and frame.labels is not None:
-                return None  # a frame's integers may have been rounded to suit its floats
-            rows = rows.tolist() if rows.dtype.kind in "OUbiuf" else None
-        elif order is not None:
+        if order is not None:
             rows = [[row[source] for source in order] for row in rows]
-        return None if rows is None else self._read_cells(rows)
+        floats = read_cells(rows, self._cell_readers)
+        return None if floats is None else FloatTable(floats)
 
     @cached_property
-    def _cell_readers(self) -> list[dict[Any, int] | None] | None:
-        """Each column's codes (None for numbers), if no column needs more than that."""
-        encodings = list(map(self.encoding, range(self.n_features))) if self._recoded else []
-        if any(e.origin or e.kind not in ("number", "category", "empty") for e in encodings):
+    def _cell_readers(self) -> list[Encoding | None] | None:
+        """Each column's categories (None for numbers), if no column needs more than that."""
+        special = [self.encodings[position] for position in self._recoded]
+        if self.missing == self.missing or not all(encoding.levels for encoding in special):
             return None
-        return [e.code_of if e.levels else None for e in encodings]
-
-    def _read_cells(self, rows: Sequence[Sequence[Any]]) -> np.ndarray | None:
-        readers = self._cell_readers or [None] * self.n_features
-        cells: list[Any] = []
-        for row in rows:
-            for value, code_of in zip(row, readers, strict=True):
-                kind = type(value)
-                if value is None or (kind is float and value != value):
-                    value = NAN
-                elif code_of is None:
-                    if kind is not float and kind is not int and kind is not bool:
-                        return None
-                elif (kind is str or kind is int or kind is float) and value in code_of:
-                    value = code_of[value]
-                else:
-                    return None
-                cells.append(value)
-        return np.array(cells, np.float64).reshape(len(rows), -1)
+        return [self.encodings[j] if levels else None for j, levels in enumerate(self.levels)]
 
     def _sparse_table(self, matrix: Any) -> Table:
         if self.missing == 0 and not self._recoded:
@@ -187,16 +146,12 @@ class Schema:
         return Schema.from_dict, (self.to_dict(),)  # without the cached look-up tables
 
     def to_dict(self) -> dict[str, Any]:
-        columns = []
-        for position, encoding in sorted(self.encodings.items()):
-            columns.append({"position": position, "kind": encoding.kind, "origin": encoding.origin})
-            if encoding.levels is not None:
-                columns[-1]["levels"] = list(map(_level_to_json, encoding.levels))
+        columns = [{"position": j, **self.encodings[j].to_dict()} for j in sorted(self.encodings)]
         return {
             "n_features": self.n_features,
             "names": self.names,
             "numbered": self.numbered,
-            "missing": None if self.missing != self.missing else _level_to_json(self.missing),
+            "missing": None if self.missing != self.missing else level_to_json(self.missing),
             "columns": columns,
         }
 
@@ -216,8 +171,8 @@ class Schema:
             position = column["position"]
             if type(position) is not int or not 0 <= position < n_features or position in encodings:
                 raise ValueError(f"the column position {shown(position)} is repeated or not valid")
-            encodings[position] = _encoding_from_json(column, _describe(names, position))
-        missing = NAN if data["missing"] is None else _level_from_json(data["missing"])
+            encodings[position] = Encoding.from_dict(column, describe(names, position))
+        missing = NAN if data["missing"] is None else level_from_json(data["missing"])
         return cls(n_features, names, encodings, missing, bool(data["numbered"]))
 
 
@@ -234,14 +189,14 @@ def learn_schema(
                 f"X has 0 {unit}(s) (shape={shape}) while a minimum of 1 is required. "
                 "Pass a table that is not empty."
             )
-    numbered = frame.labels is not None and _is_numbered(frame.labels)
+    numbered = frame.labels is not None and is_numbered(frame.labels)
     names = None if frame.labels is None or numbered else list(map(str, frame.labels))
     if names:
-        _refuse_repeats(names, names)
-    declared = _declared_positions(categorical_features, names, frame.n_columns)
+        refuse_repeats(names, names)
+    declared = declared_positions(categorical_features, names, frame.n_columns)
 
     def learn(position: int, column: Any) -> tuple[Encoding, Any]:
-        return learn_encoding(column, _describe(names, position), position in declared, missing)
+        return learn_encoding(column, describe(names, position), position in declared, missing)
 
     def schema_of(encodings: dict[int, Encoding]) -> Schema:
         special = {j: encoding for j, encoding in encodings.items() if encoding != NUMBER}
@@ -263,9 +218,12 @@ def learn_schema(
             empty = () if is_on_gpu(view) or not names else np.flatnonzero(view[0] != view[0])
             schema = schema_of({int(j): learn(j, Numbers(view[:, j]))[0] for j in empty})
             return schema, ArrayTable(view, missing)
-        learned = [learn(j, frame.column(j, _describe(names, j))) for j in range(frame.n_columns)]
-    schema = schema_of({j: encoding for j, (encoding, _) in enumerate(learned)})
-    return schema, ColumnTable([column for _, column in learned], frame.n_rows, view)
+        encodings, columns = {}, []
+        for position in range(frame.n_columns):
+            name = describe(names, position)
+            encodings[position], column = learn(position, frame.column(position, name))
+            columns.append(kept(column, frame, position, encodings[position], name, missing))
+    return schema_of(encodings), ColumnTable(columns, frame.n_rows, view)
 
 
 def _checked_marker(missing: Any) -> Level:
@@ -274,78 +232,3 @@ def _checked_marker(missing: Any) -> Level:
     if not isinstance(missing, (Real, Decimal, str)):
         raise ValueError(f"missing must be a number or a string, not {shown(missing)}")
     return level_of(missing)
-
-
-def _declared_positions(features: Any, names: list[str] | None, n_features: int) -> set[int]:
-    if features is None or (isinstance(features, str) and features == "from_dtype"):
-        return set()
-    features = (
-        list(features) if np.iterable(features) and not isinstance(features, str) else [features]
-    )
-    if features and all(isinstance(feature, (bool, np.bool_)) for feature in features):
-        if len(features) != n_features:
-            raise ValueError(
-                f"categorical_features is a mask of {len(features)}, but X has {n_features} columns"
-            )
-        return set(np.flatnonzero(features).tolist())
-    place = {name: position for position, name in enumerate(names or ())}
-    positions = set()
-    for feature in features:
-        if isinstance(feature, str) and feature in place:
-            positions.add(place[feature])
-        elif isinstance(feature, Integral) and 0 <= int(feature) < n_features:
-            positions.add(int(feature))
-        else:
-            raise ValueError(
-                f"categorical_features holds {shown(feature)}, which is not a column of X. "
-                f"Give {'names or ' if names else ''}positions from 0 to {n_features - 1}."
-            )
-    return positions
-
-
-def _describe(names: list[str] | None, position: int) -> str:
-    return f"column {names[position]!r}" if names else f"column {position}"
-
-
-def _is_numbered(labels: list[Any]) -> bool:
-    return labels == list(range(len(labels)))
-
-
-def _refuse_repeats(given: list[str], wanted: list[str]) -> None:
-    counts = Counter(given)
-    if repeated := [name for name in dict.fromkeys(wanted) if counts[name] > 1]:
-        raise ValueError(
-            f"X has repeated (duplicate) column names: {_listed(repeated)}. Rename or drop them."
-        )
-
-
-def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - 10} more" if len(names) > 10 else ""
-    return ", ".join(map(repr, names[:10])) + more
-
-
-def _level_to_json(level: Level) -> Any:
-    return {"float": str(level)} if level in (math.inf, -math.inf) else level
-
-
-def _level_from_json(data: Any) -> Level:
-    if isinstance(data, (str, int, float)):
-        return data
-    if data in ({"float": "inf"}, {"float": "-inf"}):
-        return float(data["float"])
-    raise ValueError(f"{shown(data)} is neither a number nor a string")
-
-
-def _encoding_from_json(data: dict[str, Any], name: str) -> Encoding:
-    kind, origin = data["kind"], data["origin"]
-    if kind not in KINDS:
-        raise ValueError(f"{name} has the unknown kind {shown(kind)}")
-    if type(origin) not in (int, float) or not float(origin).is_integer():
-        raise ValueError(f"{name} has the origin {shown(origin)}")
-    if kind != "category":
-        return Encoding(kind, float(origin))
-    levels = list(map(_level_from_json, data["levels"]))
-    ordered = sorted(set(levels), key=lambda level: (isinstance(level, str), level))
-    if not 0 < len(levels) <= MAX_LEVELS or data["levels"] != list(map(_level_to_json, ordered)):
-        raise ValueError(f"the levels of {name} are absent, repeated or out of order")
-    return Encoding(kind, levels=levels)

@@ -28,7 +28,9 @@ class SparseTable(Table):
         if columns is not None:
             block = block[:, columns]
             block.sort_indices()
-        values = blank_marker(block.data.astype(self._dtype, copy=False), block.data, self._missing)
+        values = blank_marker(
+            np.ascontiguousarray(block.data, self._dtype), block.data, self._missing
+        )
         return sparse.csr_array((values, block.indices, block.indptr), shape=block.shape)
 
     def rows_per_block(self, columns: Selection | None) -> int:

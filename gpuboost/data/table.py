@@ -93,7 +93,8 @@ class ArrayTable(Table):
     def take(self, rows: Selection, columns: Selection | None = None) -> Array:
         with beside(self._array):
             cells = _cells(self._array, rows, columns)
-            return blank_marker(cells.astype(self._dtype, copy=False), cells, self._missing)
+            floats = cells.astype(self._dtype, copy=not (self.on_gpu or cells.flags.aligned))
+            return blank_marker(floats, cells, self._missing)
 
 
 class ColumnTable(Table):

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import issparse
 from sklearn.exceptions import DataConversionWarning
 
-from gpuboost.backends import Array, array_module
+from gpuboost.backends import Array, array_module, is_on_gpu
 from gpuboost.data.columns import NAN, Coded, Column, Numbers, beside, read_array, read_objects
 from gpuboost.data.containers import as_array
 from gpuboost.data.frames import as_frame, read_series
@@ -28,7 +28,7 @@ def numeric_targets(y: Any, n_rows: int, name: str = "y") -> Array:
         values = _floats(data, name)
     elif data.dtype.kind in "biuf" and not np.ma.isMaskedArray(data):
         with beside(data):
-            values = data.astype(np.float64, copy=False)
+            values = data.astype(np.float64, copy=not (is_on_gpu(data) or data.flags.aligned))
     else:
         columns = data.T if data.ndim == 2 else [data]
         values = np.column_stack([_floats(read_array(column, name), name) for column in columns])
@@ -155,7 +155,7 @@ def _floats(column: Column, name: str) -> np.ndarray:
         for code, value in used.items():
             if kind_of(value) != "number":
                 raise ValueError(
-                    f"{name} must be numeric, but holds {column.first(code)}. Convert it to numbers."
+                    f"{name} must be numeric, but holds {column.first(code)}. Use numbers."
                 )
         column = column.numbers(used, "number")
     if column.kind != "number":

@@ -43,6 +43,13 @@ def is_null(value: Any) -> bool:
     return kind_of_type(type(value)) == "null" or bool(value != value)  # type: ignore[arg-type]
 
 
+def is_usable(value: Any) -> bool:
+    """Whether a cell can hold this. A tuple can be a level, unless a list is inside it."""
+    if isinstance(value, tuple):
+        return all(map(is_usable, value))
+    return kind_of_type(type(value)) != "unusable"  # type: ignore[arg-type]
+
+
 def datetime_kind(zone: Any) -> str:
     if zone is None:
         return "datetime"
@@ -109,3 +116,15 @@ def shown(value: Any) -> str:
     """A value as an error message quotes it."""
     text = repr(value.item() if isinstance(value, (np.number, np.str_, np.bool_)) else value)
     return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+def level_to_json(level: Level) -> Any:
+    return {"float": str(level)} if level in (math.inf, -math.inf) else level
+
+
+def level_from_json(data: Any) -> Level:
+    if isinstance(data, (str, int, float)):
+        return data
+    if data in ({"float": "inf"}, {"float": "-inf"}):
+        return float(data["float"])
+    raise ValueError(f"{shown(data)} is neither a number nor a string")
