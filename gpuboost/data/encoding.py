@@ -211,11 +211,11 @@ def learn_encoding(column: Column, name: str, declared: bool, missing: Any) -> t
     return encoding, encoding.apply(column, name, missing)
 
 
-def may_round(values: Array) -> bool:
+def may_round(values: Array, limit: int = EXACT_INTEGERS) -> bool:
     """Whether these are integers of which some lie where float64 skips integers."""
     if values.dtype.kind not in "iuO" or values.dtype.itemsize < 8 or not values.size:
         return False
-    return float(values.max()) >= EXACT_INTEGERS or float(values.min()) <= -EXACT_INTEGERS
+    return float(values.max()) >= limit or float(values.min()) <= -limit
 
 
 def _learn_levels(column: Coded, name: str, declared: bool, missing: Any) -> tuple[Encoding, Any]:
@@ -279,7 +279,8 @@ def _common_kind(column: Coded, used: dict[int, Any], name: str) -> str:
 
 def _origin_of(column: Numbers, name: str, missing: Any) -> float:
     """Zero, unless float64 would round the values: then one from their middle."""
-    if not may_round(column.values):
+    limit = EXACT_INTEGERS if column.per_second == 1 else EXACT_INTEGERS // 2
+    if not may_round(column.values, limit):
         return 0.0
     xp = array_module(column.values)
     values = column.values[~column.nulls()]
@@ -287,7 +288,7 @@ def _origin_of(column: Numbers, name: str, missing: Any) -> float:
         values = values[~xp.isnan(blank_marker(xp.zeros(len(values)), values, missing))]
     if column.per_second == 10**9 and not bool((values % 1000).any()):
         column, values = Numbers(values, None, column.kind, 10**6), values // 1000
-    if not may_round(values):
+    if not may_round(values, limit):
         return 0.0
     distinct = Numbers(to_host(xp.unique(values)), None, column.kind, column.per_second)
     if column.per_second == 1 and distinct.floats().tolist() == distinct.values.tolist():

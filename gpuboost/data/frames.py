@@ -7,12 +7,25 @@ themselves, since narwhals has no dictionary encoding and adds microseconds to e
 from __future__ import annotations
 
 import sys
+from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from gpuboost.data.columns import Coded, Column, Numbers, read_array, read_objects, unusable_type
-from gpuboost.data.values import EXACT_INTEGERS, datetime_kind, ticks_per_second
+from gpuboost.data.columns import (
+    Coded,
+    Column,
+    Numbers,
+    float_type,
+    read_array,
+    read_objects,
+    unusable_type,
+)
+from gpuboost.data.values import EXACT_INTEGERS, datetime_kind, is_null, ticks_per_second
+
+FEW_ROWS = 16  # up to here, a Python loop over cells beats NumPy calls over columns
+_CHEAP_CELLS = 2**18
 
 
 class Frame:
@@ -47,7 +60,9 @@ class Frame:
 
 class PandasFrame(Frame):
     def __init__(self, native: Any) -> None:
-        labels = np.asarray(native.columns).tolist()
+        labels = native.columns.to_numpy(object).tolist()
+        if not set(map(type, labels)) <= {str}:
+            labels = [int(label) if isinstance(label, Integral) else str(label) for label in labels]
         super().__init__(native, labels, (len(native), len(labels)))
         self._series: list[Any] = []
 
@@ -62,24 +77,26 @@ class PandasFrame(Frame):
     def stretch(self, position: int, rows: slice, name: str) -> Column:
         return _read_pandas(self._series[position].iloc[rows], name)
 
+    @cached_property
+    def _types(self) -> list[Any]:
+        return list(set(self.native.dtypes.to_numpy()))
+
     def view(self) -> Any:
-        if self.n_columns == 1:  # a lone extension column would be converted, not viewed
+        if self.n_rows <= FEW_ROWS:  # asking for the types would take longer than reading it
             return None
-        try:
-            array = np.asarray(self.native, copy=False)
-        except ValueError:
-            sparse = sys.modules["pandas"].SparseDtype
-            types = set(self.native.dtypes)
-            if all(
-                isinstance(t, sparse) and _is_real(t.subtype) and not t.fill_value for t in types
-            ):
-                return self.native.sparse.to_coo()
+        if all(map(_is_sparse_with_zeros, self._types)):
+            return self.native.sparse.to_coo()
+        if len(self._types) > 1 or not _is_real(self._types[0]):
             return None
-        return array if _is_real(array.dtype) else None
+        if self.n_rows * self.n_columns > _CHEAP_CELLS:
+            first = self.native.iloc[:1]
+            if not np.may_share_memory(first.to_numpy(), first.iloc[:, 0].to_numpy()):
+                return None  # pandas holds it in pieces
+        return self.native.to_numpy()
 
     def numeric_copy(self) -> np.ndarray | None:
-        if all(map(_is_real, set(self.native.dtypes.to_numpy()))):
-            return self.native.to_numpy(np.float64)
+        if all(map(_is_real, self._types)):
+            return self.native.to_numpy(np.result_type(*map(float_type, self._types)))
         return None
 
     def rows(self) -> Any:
@@ -175,6 +192,16 @@ def read_series(data: Any, name: str) -> Column | None:
 
 def _is_real(dtype: Any) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+
+
+def _is_sparse_with_zeros(dtype: Any) -> bool:
+    sparse = isinstance(dtype, sys.modules["pandas"].SparseDtype)
+    return (
+        sparse
+        and _is_real(dtype.subtype)
+        and not is_null(dtype.fill_value)
+        and not dtype.fill_value
+    )
 
 
 def _read_pandas(series: Any, name: str) -> Column:

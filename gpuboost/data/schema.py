@@ -23,7 +23,7 @@ from gpuboost.data.encoding import (
     may_round,
     read_cells,
 )
-from gpuboost.data.frames import Frame
+from gpuboost.data.frames import FEW_ROWS, Frame
 from gpuboost.data.names import (
     declared_positions,
     describe,
@@ -33,8 +33,6 @@ from gpuboost.data.names import (
 )
 from gpuboost.data.table import ALL, BLOCK_BYTES, FLOATS, ArrayTable, ColumnTable, FloatTable, Table
 from gpuboost.data.values import Level, level_from_json, level_of, level_to_json, shown
-
-_FEW_ROWS = 16  # up to here, a Python loop over cells beats NumPy calls over columns
 
 
 class Schema:
@@ -105,11 +103,11 @@ class Schema:
     def _small_table(self, frame: Frame, order: list[int] | None) -> Table | None:
         """A small frame of common values in one go; None leaves it to the column-wise path."""
         cells = frame.n_rows * frame.n_columns
-        if self._plain and cells * 8 <= BLOCK_BYTES and (frame.n_rows > 1 or cells > 64):
+        if self._plain and cells * 8 <= BLOCK_BYTES and (frame.n_rows > FEW_ROWS or cells > 256):
             array = frame.numeric_copy()
             if array is not None:
                 return ArrayTable(array if order is None else array[:, order])
-        if not 0 < frame.n_rows <= _FEW_ROWS or self._cell_readers is None:
+        if not 0 < frame.n_rows <= FEW_ROWS or self._cell_readers is None:
             return None
         if (rows := frame.rows()) is None:
             return None
@@ -215,8 +213,10 @@ def learn_schema(
     with beside(view):
         # A frame's empty columns are noted, as they may turn out to hold text at prediction.
         if view is not None and not declared and not may_round(view):
-            empty = () if is_on_gpu(view) or not names else np.flatnonzero(view[0] != view[0])
-            schema = schema_of({int(j): learn(j, Numbers(view[:, j]))[0] for j in empty})
+            empty = (
+                () if is_on_gpu(view) or not names else np.flatnonzero(view[0] != view[0]).tolist()
+            )
+            schema = schema_of({j: learn(j, Numbers(view[:, j]))[0] for j in empty})
             return schema, ArrayTable(view, missing)
         encodings, columns = {}, []
         for position in range(frame.n_columns):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy.sparse import csc_array, csr_array, hstack
 
 from gpuboost.data.columns import blank_marker, float_type
 from gpuboost.data.table import ALL, BLOCK_BYTES, Selection, Table
@@ -18,12 +18,12 @@ _MOST_MISSING_CELLS = 2**30
 class SparseTable(Table):
     sparse = True
 
-    def __init__(self, matrix: sparse.csr_array, missing: Any) -> None:
+    def __init__(self, matrix: csr_array, missing: Any) -> None:
         self._matrix, self._missing = matrix, missing
         self._dtype = float_type(matrix.dtype)
         self.n_rows, self.n_features = matrix.shape
 
-    def take(self, rows: Selection, columns: Selection | None = None) -> sparse.csr_array:
+    def take(self, rows: Selection, columns: Selection | None = None) -> csr_array:
         block = self._matrix if isinstance(rows, slice) and rows == ALL else self._matrix[rows]
         if columns is not None:
             block = block[:, columns]
@@ -31,7 +31,7 @@ class SparseTable(Table):
         values = blank_marker(
             np.ascontiguousarray(block.data, self._dtype), block.data, self._missing
         )
-        return sparse.csr_array((values, block.indices, block.indptr), shape=block.shape)
+        return csr_array((values, block.indices, block.indptr), shape=block.shape)
 
     def rows_per_block(self, columns: Selection | None) -> int:
         row_bytes = 8 + _ENTRY_BYTES * self._matrix.nnz // max(self.n_rows, 1)
@@ -41,7 +41,7 @@ class SparseTable(Table):
 class MissingZerosTable(Table):
     """A sparse matrix under `missing=0`. Its absent entries are missing, so blocks are dense."""
 
-    def __init__(self, matrix: sparse.csr_array) -> None:
+    def __init__(self, matrix: csr_array) -> None:
         self._stored = SparseTable(matrix, missing=0)
         self.n_rows, self.n_features = matrix.shape
 
@@ -59,24 +59,24 @@ def refuse_too_many_missing_zeros(shape: tuple[int, int]) -> None:
         )
 
 
-def canonical(matrix: Any) -> sparse.csr_array:
+def canonical(matrix: Any) -> csr_array:
     """A checked CSR with sorted, summed entries, sharing the user's arrays where they qualify."""
     try:
         if matrix.format in ("csr", "csc"):
             # A new object, since checking may alter one and the user's may hold stale flags.
-            layout = sparse.csr_array if matrix.format == "csr" else sparse.csc_array
+            layout = csr_array if matrix.format == "csr" else csc_array
             matrix = layout((matrix.data, matrix.indices, matrix.indptr), shape=matrix.shape)
             matrix.check_format(full_check=True)
     except ValueError as error:
         raise ValueError(f"X is not a valid sparse matrix: {error}") from error
-    matrix = sparse.csr_array(matrix)
+    matrix = csr_array(matrix)
     if not matrix.has_canonical_format:
         matrix = matrix.copy()
         matrix.sum_duplicates()
     return matrix
 
 
-def dense_columns(matrix: sparse.csr_array, positions: Iterable[int]) -> Iterator[np.ndarray]:
+def dense_columns(matrix: csr_array, positions: Iterable[int]) -> Iterator[np.ndarray]:
     """Some columns, one at a time."""
     if positions := list(positions):
         by_column = matrix[:, positions].tocsc()
@@ -85,12 +85,12 @@ def dense_columns(matrix: sparse.csr_array, positions: Iterable[int]) -> Iterato
 
 
 def recoded(
-    table: Table, matrix: sparse.csr_array, converters: dict[int, Callable[[Any], np.ndarray]]
-) -> sparse.csr_array:
+    table: Table, matrix: csr_array, converters: dict[int, Callable[[Any], np.ndarray]]
+) -> csr_array:
     """The table's entries, but for the matrix's columns that have a converter."""
     others = np.setdiff1d(np.arange(table.n_features), list(converters))
     parts = [table.take(ALL, others).tocsc()]
     for convert, values in zip(converters.values(), dense_columns(matrix, converters), strict=True):
-        parts.append(sparse.csc_array(convert(values)[:, None]))
+        parts.append(csc_array(convert(values)[:, None]))
     order = np.argsort(np.r_[others, list(converters)])
-    return sparse.hstack(parts, format="csc")[:, order].tocsr()
+    return hstack(parts, format="csc")[:, order].tocsr()

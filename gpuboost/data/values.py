@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime as dt
 import enum
 import math
+from collections.abc import Callable
 from decimal import Decimal
 from functools import cache
 from numbers import Integral, Real
@@ -26,8 +27,7 @@ _KINDS: tuple[tuple[Any, str], ...] = (
 )
 
 
-@cache
-def kind_of_type(kind: type) -> str:
+def _kind_of_type(kind: type) -> str:
     """One of null, text, datetime, duration, number and unusable."""
     if kind.__name__ in ("NoneType", "NAType", "NaTType", "MaskedConstant"):
         return "null"
@@ -39,15 +39,18 @@ def kind_of_type(kind: type) -> str:
     return "text" if printable and kind.__hash__ is not None else "unusable"
 
 
+kind_of_type: Callable[[type], str] = cache(_kind_of_type)
+
+
 def is_null(value: Any) -> bool:
-    return kind_of_type(type(value)) == "null" or bool(value != value)  # type: ignore[arg-type]
+    return kind_of_type(type(value)) == "null" or bool(value != value)
 
 
 def is_usable(value: Any) -> bool:
     """Whether a cell can hold this. A tuple can be a level, unless a list is inside it."""
     if isinstance(value, tuple):
         return all(map(is_usable, value))
-    return kind_of_type(type(value)) != "unusable"  # type: ignore[arg-type]
+    return kind_of_type(type(value)) != "unusable"
 
 
 def datetime_kind(zone: Any) -> str:
@@ -57,7 +60,7 @@ def datetime_kind(zone: Any) -> str:
 
 
 def kind_of(value: Any) -> str:
-    kind = kind_of_type(type(value))  # type: ignore[arg-type]
+    kind = kind_of_type(type(value))
     return datetime_kind(getattr(value, "tzinfo", None)) if kind == "datetime" else kind
 
 

@@ -17,7 +17,7 @@ from gpuboost.data.values import level_of, shown
 
 LONGEST_LIST = 1 << 16  # longer arrays are written as bytes, which is ten times as fast
 _NON_FINITE = ("inf", "-inf", "nan")
-_JSON_TYPES = {"b": {bool}, "i": {int}, "u": {int}, "f": {int, float, str}}
+_JSON_TYPES: dict[str, set[type]] = {"b": {bool}, "i": {int}, "u": {int}, "f": {int, float, str}}
 _SEQUENCES = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _ISO_TYPES: dict[str, Any] = {"datetime": dt.datetime, "date": dt.date, "time": dt.time}
 _LONGEST_TEXT_TYPE = 1 << 16
@@ -137,10 +137,10 @@ def to_json(value: Any) -> Any:
         return {"type": "dict", "value": [list(map(to_json, item)) for item in value.items()]}
     for name, kind in _SEQUENCES.items():
         if isinstance(value, kind):
-            return {"type": name, "value": list(map(to_json, value))}  # type: ignore[call-overload]
+            return {"type": name, "value": list(map(to_json, value))}
     for name, kind in _ISO_TYPES.items():
         if isinstance(value, kind):
-            return {"type": name, "value": value.isoformat()}  # type: ignore[attr-defined]
+            return {"type": name, "value": value.isoformat()}
     if isinstance(value, dt.timedelta):
         return {"type": "timedelta", "value": [value.days, value.seconds, value.microseconds]}
     if isinstance(value, bytes):

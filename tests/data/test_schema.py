@@ -40,7 +40,7 @@ def read_as(trained, later, **options):
     return floats
 
 
-@pytest.mark.parametrize("labels", [["a", "b", "c"], [0, 1, 2], [7, 3, 5], [("a", 1), 2.5, None]])
+@pytest.mark.parametrize("labels", [["a", "b", "c"], [0, 1, 2], [7, 3, 5], [("a", 1), 2.5, pd.NA]])
 def test_columns_are_matched_by_label(labels):
     frame = pd.DataFrame(np.arange(60.0).reshape(20, 3), columns=pd.Index(labels, dtype=object))
     schema = learn_schema(frame)[0]

@@ -112,17 +112,17 @@ def test_no_rows_give_no_blocks():
 
 
 def test_float_arrays_are_viewed():
-    view = WHOLE.astype(np.float32)[::2, ::-1]
+    view = np.ones((200_000, 5), np.float32)[::2, ::-1]
     for X in (view, pd.DataFrame(view, copy=False)):
         block = learn_schema(X)[1].take(slice(2, 9), slice(1, 4))
         assert block.dtype == np.float32 and np.shares_memory(block, view)
 
 
-@pytest.mark.parametrize("dtype", ["int64", "Float64"])
+@pytest.mark.parametrize("dtype", ["int64", "Float64", "float64"])
 def test_a_table_is_never_copied_whole(dtype, monkeypatch):
     monkeypatch.setattr(table, "BLOCK_BYTES", 1 << 16)
     monkeypatch.setattr(encoding, "MOST_COPIED_CELLS", 1)
-    frame = pd.DataFrame(np.ones((10_000, 30))).astype(dtype)
+    frame = pd.DataFrame({j: pd.array(np.ones(10_000), dtype) for j in range(30)}, copy=False)
     frame.iloc[0, :] = None if dtype == "Float64" else 2
     learn_schema(frame[:2])
     tracemalloc.start()
