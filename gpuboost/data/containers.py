@@ -79,8 +79,10 @@ def open_frame(X: Any) -> Frame:
 
 def as_array(data: Any, name: str) -> Array:
     """A NumPy, masked or CuPy array in which no value has changed."""
+    if isinstance(data, (list, tuple)) and data and np.ma.isMaskedArray(data[0]):
+        data = np.ma.array(data)
     if isinstance(data, np.ndarray):
-        if np.ma.is_masked(data) or (np.ma.isMaskedArray(data) and data.dtype.names):
+        if np.ma.isMaskedArray(data) and (data.dtype.names or np.ma.is_masked(data)):
             return np.ma.MaskedArray(np.asarray(data), np.ma.getmaskarray(data))
         return np.asarray(data)
     if is_on_gpu(data):
@@ -93,9 +95,9 @@ def as_array(data: Any, name: str) -> Array:
         array = np.asarray(data)
     except ValueError as error:
         raise ValueError(f"The rows of {name} differ in length, or a cell is a list") from error
-    # NumPy would turn numbers beside text into text, and round large integers beside floats.
+    # NumPy would make text or durations of numbers beside those, and round large integers.
     rounded = array.dtype.kind == "f" and (np.abs(array) >= np.float64(EXACT_INTEGERS)).any()
-    return np.array(data, object) if rounded or array.dtype.kind in "US" else array
+    return np.array(data, object) if rounded or array.dtype.kind in "USm" else array
 
 
 def _not_a_table(X: Any, shape: tuple[int, ...]) -> Exception:

@@ -7,6 +7,7 @@ themselves, since narwhals has no dictionary encoding and adds microseconds to e
 from __future__ import annotations
 
 import sys
+from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
 from typing import Any
@@ -26,6 +27,7 @@ from gpuboost.data.values import EXACT_INTEGERS, datetime_kind, is_null, ticks_p
 
 FEW_ROWS = 16  # up to here, a Python loop over cells beats NumPy calls over columns
 _CHEAP_CELLS = 2**18
+_SHORT_SERIES = 2000  # Polars takes longer to plan a query than Python to code this many
 
 
 class Frame:
@@ -144,6 +146,15 @@ class ArrowFrame(Frame):
     def stretch(self, position: int, rows: slice, name: str) -> Column:
         return _read_arrow(self.native.column(position)[rows], name)
 
+    def numeric_copy(self) -> np.ndarray | None:
+        plain = {"double", "float", "int64", "int32"}
+        if not self.n_rows or not plain.issuperset(map(str, self.native.schema.types)):
+            return None
+        batch = self.native
+        if isinstance(batch, sys.modules["pyarrow"].Table):
+            (batch,) = batch.combine_chunks().to_batches()
+        return batch.to_tensor(null_to_nan=True).to_numpy()
+
     def rows(self) -> Any:
         return list(zip(*(column.to_pylist() for column in self.native.columns), strict=True))
 
@@ -152,6 +163,10 @@ def as_frame(data: Any) -> Frame | None:
     import narwhals
     from narwhals import dependencies
 
+    if isinstance(data, narwhals.DataFrame):
+        data = data.to_native()
+    if isinstance(data, narwhals.Series):
+        return None
     if dependencies.is_pandas_dataframe(data):
         return PandasFrame(data)
     if dependencies.is_polars_dataframe(data):
@@ -165,7 +180,7 @@ def as_frame(data: Any) -> Frame | None:
         )
     if not isinstance(frame, narwhals.DataFrame):
         return None
-    return as_frame(frame.to_native() if frame is data else frame.to_arrow())
+    return as_frame(frame.to_arrow())
 
 
 def read_series(data: Any, name: str) -> Column | None:
@@ -173,6 +188,8 @@ def read_series(data: Any, name: str) -> Column | None:
     import narwhals
     from narwhals import dependencies
 
+    if isinstance(data, narwhals.Series):
+        data = data.to_native()
     if pandas := dependencies.get_pandas():
         if isinstance(data, pandas.Series):
             return _read_pandas(data, name)
@@ -187,7 +204,7 @@ def read_series(data: Any, name: str) -> Column | None:
     series = narwhals.from_native(data, pass_through=True, allow_series=True)
     if not isinstance(series, narwhals.Series):
         return None
-    return read_series(series.to_native() if series is data else series.to_arrow(), name)
+    return read_series(series.to_arrow(), name)
 
 
 def _is_real(dtype: Any) -> bool:
@@ -237,7 +254,7 @@ def _read_polars(series: Any, name: str) -> Column:
     if dtype.is_float():
         return Numbers(series.to_numpy())
     if isinstance(dtype, (polars.String, polars.Categorical, polars.Enum)):
-        return _polars_text(series)
+        return _polars_text(series, name)
     if dtype.is_nested():
         raise unusable_type(name, dtype)
     if dtype.is_decimal() or (dtype.is_integer() and "128" in str(dtype)):
@@ -257,8 +274,11 @@ def _read_polars(series: Any, name: str) -> Column:
     return Numbers(values, absent)
 
 
-def _polars_text(series: Any) -> Coded:
+def _polars_text(series: Any, name: str) -> Coded:
     polars = sys.modules["polars"]
+    if len(series) <= _SHORT_SERIES:
+        column = read_objects(series.to_list(), name).coded()
+        return replace(column, declared=not isinstance(series.dtype, polars.String))
     distinct = series.unique().drop_nulls()
     if isinstance(series.dtype, polars.String):
         codes = series.cast(polars.Enum(distinct)).to_physical()
@@ -305,8 +325,13 @@ def _read_arrow(column: Any, name: str) -> Column:
 def _arrow_dictionary(column: Any, declared: bool) -> Coded:
     arrow = sys.modules["pyarrow"]
     if isinstance(column, arrow.ChunkedArray):
+        if column.type.index_type.bit_width < 32:  # too narrow for all the chunks' values
+            column = column.cast(arrow.dictionary(arrow.int32(), column.type.value_type))
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     codes, values = column.indices, column.dictionary
+    if len(values) > 8 * len(codes):  # a slice keeps its parent's dictionary
+        recoded = codes.dictionary_encode()
+        codes, values = recoded.indices, values.take(recoded.dictionary)
     if codes.null_count or not arrow.types.is_signed_integer(codes.type):
         codes = codes.cast(arrow.int32()).fill_null(-1)
     if arrow.types.is_string(values.type) or arrow.types.is_large_string(values.type):

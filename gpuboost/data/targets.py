@@ -87,10 +87,8 @@ def learn_labels(y: Any, n_rows: int) -> tuple[np.ndarray, Array]:
         labels.sort()
     except TypeError:
         labels.sort(key=lambda label: (isinstance(level := level_of(label), str), level))
-    if dtype is None and all(isinstance(label, (int, float, np.generic)) for label in labels):
-        natural = np.array(labels)
-        dtype = natural.dtype if natural.tolist() == labels and _unmixed(labels) else None
-    classes = np.fromiter(labels, object, len(labels)).astype(dtype or object)
+    dtype = _natural_type(labels) if dtype is None else dtype
+    classes = np.fromiter(labels, object, len(labels)).astype(dtype)
     position = {label: place for place, label in enumerate(labels)}
     with beside(column.codes):
         return classes, column.spread(used, [position[v] for v in used.values()], NAN, np.float64)
@@ -111,12 +109,14 @@ def encode_labels(y: Any, classes: np.ndarray, n_rows: int, name: str = "y") -> 
         return column.spread(used, places, NAN, np.float64)
 
 
-def _unmixed(labels: list[Any]) -> bool:
-    """Whether one NumPy type can give these back as they are (an IntEnum is more than an int)."""
+def _natural_type(labels: list[Any]) -> np.dtype:
+    """The NumPy type that gives back these Python objects unchanged."""
     types = set(map(type, labels))
-    return all(kind.__module__ in ("builtins", "numpy") for kind in types) and (
-        len(types) == 1 or types == {int, float}
-    )
+    if len(types) == 1 and (types <= {bool, int, float} or isinstance(labels[0], np.generic)):
+        dtype = np.array(labels).dtype
+        if types != {int} or dtype.kind in "iu":
+            return dtype
+    return np.dtype(object)
 
 
 def _open(y: Any, n_rows: int, name: str) -> Any:
@@ -194,7 +194,7 @@ def _read_labels(y: Any, n_rows: int, name: str) -> tuple[Coded, dict[int, Any],
     with beside(data.codes if isinstance(data, Coded) else data.values):
         column = data.coded()
         used = column.used()
-        if len(used) < len(column.values) or bool(column.codes.min() < 0):
+        if len(used) < len(column.values) or bool((column.codes < 0).any()):
             nulls = column.spread(used, False, True, bool)
             if bool(nulls.any()):
                 raise ValueError(

@@ -1,5 +1,6 @@
 """One table in the many containers that users hold it in."""
 
+import narwhals
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -72,6 +73,8 @@ MIXED_CONTAINERS = {
     "lists": _rows,
     "objects": lambda columns: np.array(_rows(columns), object),
     "masked": _masked,
+    "masked rows": lambda columns: list(_masked(columns)),
+    "narwhals": lambda columns: narwhals.from_native(pl.DataFrame(columns)),
     "pandas": pd.DataFrame,
     "pandas objects": lambda columns: pd.DataFrame(columns, dtype=object),
     "pandas nullable": lambda columns: pd.DataFrame(columns).convert_dtypes(),
@@ -132,6 +135,7 @@ NUMERIC_CONTAINERS = {
     "pandas": pd.DataFrame,
     "pandas sparse": lambda array: pd.DataFrame(array).astype(pd.SparseDtype(float, 0.0)),
     "polars": lambda array: pl.DataFrame(array, orient="row"),
+    "arrow": lambda array: pa.table(pd.DataFrame(array)),
     "csr": sparse.csr_matrix,
     "csc": sparse.csc_array,
     "coo": lambda array: sparse.coo_array(array.astype(np.int64)),

@@ -84,6 +84,18 @@ def test_mixed_columns_in_any_container(name):
             assert_array_equal(cells(from_pandas.table(X[start:stop])), expected[start:stop])
 
 
+@pytest.mark.parametrize("name", ["pandas categories", "polars", "polars enum", "arrow chunks"])
+def test_long_columns_with_many_levels(name):
+    columns = random_columns(0, 2500)
+    if "enum" not in name:
+        columns["town"] = [
+            town and f"{town}{row % 300}" for row, town in enumerate(columns["town"])
+        ]
+    X, expected = MIXED_CONTAINERS[name](columns), expected_floats(columns)
+    assert_array_equal(learned_cells(X), expected)
+    assert_array_equal(cells(learn_schema(X)[0].table(X[100:130])), expected[100:130])
+
+
 @pytest.mark.parametrize("name", ["pandas nullable", "pandas arrow", "polars", "arrow chunks"])
 def test_large_frames_are_read_a_stretch_at_a_time(name, monkeypatch):
     monkeypatch.setattr(encoding, "MOST_COPIED_CELLS", 1)
@@ -136,6 +148,27 @@ def test_precision_is_kept():
     assert learned_cells(np.array([[2**24 + 1]], np.int32))[0, 0] == 2**24 + 1
     frame = pd.DataFrame({"a": np.float32([0.5]), "b": [0.1], "c": ["x"]})
     assert learned_cells(frame).tolist() == [[0.5, 0.1, 0.0]]
+
+
+@pytest.mark.parametrize("hold", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_integers_beside_float32_keep_their_precision(hold):
+    columns = {"a": np.full(20, 2**24 + 1, np.int32), "b": np.full(20, 0.5, np.float32)}
+    assert learned_cells(hold(columns)).tolist() == [[2**24 + 1, 0.5]] * 20
+
+
+def test_numbers_beside_durations_stay_numbers():
+    assert learned_cells([[np.timedelta64(1, "h"), 2]]).tolist() == [[3600, 2]]
+
+
+def test_masked_records():
+    records = np.ma.array([(1, 2.0)], dtype=[("a", "i4"), ("b", "f8")], mask=[(True, False)])
+    assert_array_equal(learned_cells(records), [[np.nan, 2]])
+
+
+def test_arrow_chunks_may_outgrow_their_index_type():
+    narrow = pa.dictionary(pa.int8(), pa.string())
+    chunks = [pa.array([f"{start + n:03d}" for n in range(100)], narrow) for start in (0, 100)]
+    assert learned_cells(pa.table({"a": pa.chunked_array(chunks)}))[:, 0].tolist() == [*range(200)]
 
 
 def test_a_sparse_matrix_is_left_as_it_was():

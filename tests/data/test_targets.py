@@ -96,6 +96,7 @@ def test_weights():
         (np.array([b"y", b"n", b"y"]), "S1"),
         (["yes", "no", "yes"], object),
         (["1", 1, "1"], object),
+        ([2**63, -1, 2**63], object),
         ([Size.LARGE, Size.SMALL, Size.LARGE], object),
         ([dt.date(2021, 1, 1), dt.date(2020, 1, 1), dt.date(2021, 1, 1)], object),
         (np.array(["2021", "2020", "2021"], "M8[Y]"), "M8[Y]"),
