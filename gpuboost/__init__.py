@@ -1,1 +1,10 @@
+"""Gradient boosting and linear regression on CUDA, with the same model on the CPU."""
+
+from gpuboost.backends import CHOICE as _CHOICE
+from gpuboost.estimators.classifier import GPUBoostClassifier as GPUBoostClassifier
+from gpuboost.estimators.regressor import GPUBoostRegressor as GPUBoostRegressor
+from gpuboost.model.files import load_model as load_model
+
 __version__ = "0.1.0"
+
+backend = _CHOICE.name

@@ -70,6 +70,10 @@ def bits_of(x: Number) -> Number:
     return np.asarray(x, np.float64).view(np.int64)[()]
 
 
+def float_of(bits: Number) -> Number:
+    return np.asarray(bits, np.int64).view(np.float64)[()]
+
+
 @formula
 def maximum(a: Number, b: Number) -> Number:
     return where(a < b, b, a)

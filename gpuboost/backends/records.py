@@ -72,6 +72,7 @@ CANDIDATE = _record(
 )
 LOWEST_LEVELS, HIGHEST_LEVELS, ONE_LEVEL = 2, 3, 4
 ORDER_BITS = 24
+ORDER_SPAN = 1 << 17  # more than any feature's bins
 RELATIVE_NOISE = 2.0**-40  # a gain below this share of the parent's score is rounding error
 
 # The parameters that shape a tree.
@@ -85,10 +86,10 @@ RULES = _record(
     subsample=np.float64,
     seed=np.uint64,
     total_rows=np.int64,  # over all workers
+    finest_unit=np.int32,  # the median row cannot push the unit's exponent below this
     max_depth=np.int32,
     max_pairs=np.int32,  # which is the most leaves
     best_first=np.int32,  # lossguide
-    bounded=np.int32,  # weights may be clipped, so gains need the general formula
     n_features=np.int32,
     tree_features=np.int32,  # how many features each tree, level and node draws
     level_features=np.int32,
@@ -113,3 +114,7 @@ LARGE_ROW_BITS = 18  # kept by all but the largest rows
 LARGE_ROW_SHARE = 128  # one row in this many may be larger
 TYPICAL_ROW_BITS = 15  # at least, for the median row
 TOTAL_BITS = 56  # for any one exponent's rows, which keeps the grand total below 2^62
+UNIT_RANGE = 900  # a unit's exponent stays within plus or minus this
+
+# Exact sums: a value is cut into this many integers of this many bits.
+LIMBS, LIMB_BITS = 3, 30

@@ -87,3 +87,7 @@ def histogram_budget() -> int:
 
 def batch_budget() -> int:
     return min(free_bytes() // 8, 256 << 20)
+
+
+def reads_are_free() -> bool:
+    return False

@@ -1,6 +1,21 @@
 """The Numba backend: the NumPy backend with its hot loops compiled."""
 
-from gpuboost.backends.numpy import *  # noqa: F403
+import numpy as xp
 
-# isort: split
+from gpuboost.backends.numba.binning import bin_block, bin_entries, empty_bins
+from gpuboost.backends.numba.elementwise import evaluate, log_sum_exp, sum_limbs
+from gpuboost.backends.numba.partitioning import make_splits
+from gpuboost.backends.numba.planting import count_exponents, plant, start_roots
+from gpuboost.backends.numba.prediction import add_trees
+from gpuboost.backends.numba.scratch import growth_scratch
+from gpuboost.backends.numba.searching import find_splits
 from gpuboost.backends.numba.threads import Session
+from gpuboost.backends.numpy.memory import (
+    batch_budget,
+    device_name,
+    empty_records,
+    histogram_budget,
+    read_records,
+    reads_are_free,
+    to_device,
+)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import re
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -21,21 +22,34 @@ _OPTIONS = {"_nrt": False, "error_model": "numpy"}
 
 
 @cache
-def _source_stamp() -> str:
-    package = Path(__file__).parents[2]
-    files = sorted(path for part in ("backends", "boosting") for path in _sources(package / part))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
+def _source(module: str) -> str:
+    path = Path(__file__).parents[3].joinpath(*module.split(".")).with_suffix(".py")
+    return path.read_text(encoding="utf-8") if path.is_file() else ""
 
 
-def _sources(folder: Path) -> list[Path]:
-    return [path for path in folder.rglob("*.py") if path.parent.name != "cuda"]
+@cache
+def _source_stamp(*modules: str) -> str:
+    """A digest of these modules and of everything in the package that they import."""
+    found = list(modules)
+    for module in found:
+        for parent, name in re.findall(r"^from (gpuboost\S*) import (.*)", _source(module), re.M):
+            imported = [parent, *(f"{parent}.{word}" for word in re.findall(r"\w+", name))]
+            found += [new for new in imported if _source(new) and new not in found]
+    return hashlib.sha256("".join(map(_source, found)).encode()).hexdigest()
+
+
+def _modules_of(function: Any) -> list[str]:
+    """Where a function, and the functions that it closes over, were written."""
+    function = getattr(function, "py_func", function)
+    inner = [cell.cell_contents for cell in function.__closure__ or ()]
+    return [function.__module__, *(m for f in inner if callable(f) for m in _modules_of(f))]
 
 
 class _PackageCache(FunctionCache):
     """Numba's cache watches one file, but a kernel also holds functions from others."""
 
     def _index_key(self, signature: Any, codegen: Any) -> tuple[Any, ...]:
-        return signature, codegen.magic_tuple(), _source_stamp()
+        return signature, codegen.magic_tuple(), _source_stamp(*_modules_of(self._py_func))
 
     def load_overload(self, signature: Any, target_context: Any) -> Any:
         # Skips the import of Numba's whole library, which only compiling needs.

@@ -40,6 +40,28 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     return types.void(array, types.int64), generate
 
 
+@intrinsic(prefer_literal=True)
+def stack_array(_: Any, size: Any, dtype: Any) -> Any:
+    """An uninitialised array of constant size that lasts until the calling function returns."""
+    if not isinstance(size, types.IntegerLiteral):
+        return None
+    array_type = types.Array(dtype.instance_type, 1, "C")
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        element = context.get_data_type(array_type.dtype)
+        data = cgutils.alloca_once(builder, element, size=size.literal_value)
+        data.align = 64
+        array = context.make_array(array_type)(context, builder)
+        itemsize = _INT64(context.get_abi_sizeof(element))
+        shape = [_INT64(size.literal_value)]
+        context.populate_array(
+            array, data=data, shape=shape, strides=[itemsize], itemsize=itemsize, meminfo=None
+        )
+        return array._getvalue()
+
+    return array_type(size, dtype), generate
+
+
 @intrinsic
 def add_pair(_: Any, array: Any, index: Any, first: Any, second: Any) -> Any:
     """Add to two neighbouring int64 elements with one vector instruction."""
@@ -103,9 +125,11 @@ def _lower_where(context: Any, builder: Any, signature: Any, arguments: Any) -> 
     return builder.select(arguments[0], *choices)
 
 
-def _lower_unary(primitive: Any, result: Any, generate: Callable[[Any, Any], Any]) -> None:
-    type_callable(primitive)(lambda context: lambda x: result(types.float64))
-    lower_builtin(primitive, types.float64)(
+def _lower_unary(
+    primitive: Any, result: Any, generate: Callable[[Any, Any], Any], operand: Any = types.float64
+) -> None:
+    type_callable(primitive)(lambda context: lambda x: result(operand))
+    lower_builtin(primitive, operand)(
         lambda context, builder, signature, arguments: generate(builder, arguments[0])
     )
 
@@ -130,3 +154,6 @@ _lower_unary(portable.sqrt, types.float64, _llvm("llvm.sqrt.f64"))
 _lower_unary(portable.two_to, types.float64, _two_to)
 _lower_unary(portable.exponent_of, types.float64, _exponent_of)
 _lower_unary(portable.bits_of, types.int64, lambda builder, x: builder.bitcast(x, _INT64))
+_lower_unary(
+    portable.float_of, types.float64, lambda builder, x: builder.bitcast(x, _DOUBLE), types.int64
+)

@@ -118,6 +118,16 @@ def run_tasks(typing_context: Any, mailbox: Any, n_tasks: Any, task: Any, argume
     return types.void(mailbox, types.int64, *packaging.args), generate
 
 
+@compiled
+def owner_of(task_starts: Any, task: int) -> int:
+    """Which piece of work a task belongs to, given where each piece's tasks start."""
+    low, high = 0, len(task_starts) - 1
+    while high - low > 1:
+        middle = (low + high) >> 1
+        low, high = (middle, high) if task_starts[middle] <= task else (low, middle)
+    return low
+
+
 @kernel
 def _serve(mailbox: Any, worker: int) -> None:
     quiet = 0

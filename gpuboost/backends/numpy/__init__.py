@@ -1,5 +1,22 @@
-"""The NumPy backend: the fallback, and the specification of every operation."""
+"""The NumPy backend: the fallback, and the specification of every operation.
+
+These names are the whole contract between a backend and the rest of the package.
+"""
 
 import numpy as xp
 
-from gpuboost.backends.numpy.memory import *  # noqa: F403
+from gpuboost.backends.numpy.binning import bin_block, bin_entries, empty_bins
+from gpuboost.backends.numpy.elementwise import evaluate, log_sum_exp, sum_limbs
+from gpuboost.backends.numpy.growing import find_splits, make_splits
+from gpuboost.backends.numpy.memory import (
+    Session,
+    batch_budget,
+    device_name,
+    empty_records,
+    histogram_budget,
+    read_records,
+    reads_are_free,
+    to_device,
+)
+from gpuboost.backends.numpy.planting import count_exponents, growth_scratch, plant, start_roots
+from gpuboost.backends.numpy.prediction import add_trees

@@ -52,3 +52,8 @@ def histogram_budget() -> int:
 def batch_budget() -> int:
     """How many bytes the trees that grow together may work on; on a CPU, about its cache."""
     return 4 << 20
+
+
+def reads_are_free() -> bool:
+    """Whether the host can look at a record without making the device wait."""
+    return True

@@ -1,0 +1,108 @@
+"""Binning: a branch-free binary search, run a step at a time over a tile of rows."""
+
+from __future__ import annotations
+
+import numpy as np
+from numba import uint64
+
+from gpuboost.backends import Array, to_host
+from gpuboost.backends.numba.compiling import inlined
+from gpuboost.backends.numba.intrinsics import stack_array
+from gpuboost.backends.numba.threads import parallel
+from gpuboost.backends.structures import GROUP_WIDTH, Binning, DenseBins
+
+_TILE = 256
+_ENTRIES_PER_TASK = 1 << 14
+
+
+def empty_bins(offsets: Array, dtype: np.dtype, n_rows: int, training: bool) -> DenseBins:
+    n_features = len(offsets) - 1
+    groups = None
+    if training:
+        # Even groups share out better, and the histogram loop takes four features at a time.
+        n_groups = -(-n_features // GROUP_WIDTH)
+        groups = np.zeros((n_groups, n_rows, 4 * -(-n_features // (4 * n_groups))), dtype)
+    return DenseBins(offsets, groups, np.empty((n_features, n_rows), dtype))
+
+
+@inlined
+def _find_bins(values: Array, count: int, binning: Binning, feature: int, found: Array) -> None:
+    edges = binning.edges[binning.edge_starts[feature] : binning.edge_starts[feature + 1]]
+    if binning.categorical[feature]:
+        for i in range(count):
+            found[i] = edges[int(values[i])] if 0 <= values[i] < len(edges) else 0
+        return
+    for i in range(count):
+        found[i] = 0
+    candidates = len(edges) + 1
+    while candidates > 1:
+        half = candidates >> 1
+        for i in range(count):
+            found[i] += half * (edges[uint64(found[i] + half - 1)] <= values[i])
+        candidates -= half
+    for i in range(count):
+        found[i] = (found[i] + 1) * (values[i] == values[i])
+
+
+@parallel
+def _bin_tile(
+    tile: int,
+    worker: int,
+    block: Array,
+    binning: Binning,
+    groups: Array,
+    columns: Array,
+    first_row: int,
+    expected: Array,
+    surprised: Array,
+) -> None:
+    values, found = stack_array(_TILE, np.float64), stack_array(_TILE, np.int64)
+    rows = block[tile * _TILE : (tile + 1) * _TILE]
+    start, count = uint64(first_row + tile * _TILE), len(rows)
+    for feature in range(len(binning.columns)):
+        column = uint64(binning.columns[feature])
+        for i in range(count):
+            values[i] = rows[i, column]
+        _find_bins(values, count, binning, feature, found)
+        for i in range(count):
+            columns[feature, start + uint64(i)] = found[i]
+        if groups is not None:
+            group, place = divmod(uint64(feature), uint64(groups.shape[2]))
+            for i in range(count):
+                groups[group, start + uint64(i), place] = found[i]
+        if expected is not None:
+            usual = expected[binning.offsets[feature] :]
+            if usual[1] == usual[1]:
+                for i in range(count):
+                    if found[i] and usual[uint64(found[i])] != values[i]:
+                        surprised[feature] = 1
+
+
+def bin_block(
+    block: Array,
+    binning: Binning,
+    bins: DenseBins,
+    first_row: int,
+    expected: Array = None,
+    surprised: Array = None,
+) -> None:
+    tiles = -(-len(block) // _TILE)
+    _bin_tile(
+        tiles, to_host(block), binning, bins.groups, bins.columns, first_row, expected, surprised
+    )
+
+
+@parallel
+def _bin_entries(
+    task: int, worker: int, values: Array, features: Array, binning: Binning, cells: Array
+) -> None:
+    found = stack_array(1, np.int64)
+    for entry in range(task * _ENTRIES_PER_TASK, min((task + 1) * _ENTRIES_PER_TASK, len(values))):
+        _find_bins(values[entry:], 1, binning, features[entry], found)
+        cells[entry] = binning.offsets[features[entry]] + found[0]
+
+
+def bin_entries(values: Array, features: Array, binning: Binning) -> Array:
+    cells = np.empty(len(values), np.uint32)
+    _bin_entries(-(-len(values) // _ENTRIES_PER_TASK), values, features, binning, cells)
+    return cells

@@ -1,0 +1,66 @@
+"""Reading binned tables in compiled code, whichever way they are laid out."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from numba import uint32, uint64
+from numba.extending import overload
+
+from gpuboost.backends import Array
+from gpuboost.backends.numba.compiling import inlined
+from gpuboost.backends.portable import Formula
+from gpuboost.backends.records import SET_SPLIT
+from gpuboost.backends.structures import DenseBins, SparseBins
+
+
+def by_layout(dense: Formula, sparse: Formula, forceinline: bool = False) -> Formula:
+    """One name for two functions; the type of the first argument picks which is compiled."""
+
+    def either(*arguments: Any) -> Any:
+        raise TypeError("only compiled code can call this")
+
+    options = {"_nrt": False, "error_model": "numpy", "forceinline": forceinline}
+    overload(either, jit_options=options, strict=False)(
+        lambda *arguments: dense if arguments[0].instance_class is DenseBins else sparse
+    )
+    return either
+
+
+@inlined
+def first_entry_from(bins: SparseBins, row: int, cell: int) -> int:
+    """The index of the row's first entry at or after `cell`, or of the next row's first."""
+    low, high = bins.row_starts[row], bins.row_starts[row + 1]
+    while low < high:
+        middle = (low + high) >> 1
+        if bins.cells[uint64(middle)] < cell:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+def _dense_bin(bins: Any, row: int, feature: int) -> int:
+    return uint32(bins.columns[uint64(feature), uint64(row)])
+
+
+def _sparse_bin(bins: Any, row: int, feature: int) -> int:
+    entry = first_entry_from(bins, row, bins.offsets[feature])
+    if entry < bins.row_starts[row + 1] and bins.cells[entry] < bins.offsets[feature + 1]:
+        return uint32(bins.cells[entry] - bins.offsets[feature])
+    return bins.zero_bins[feature]
+
+
+bin_at = by_layout(_dense_bin, _sparse_bin, forceinline=True)
+
+
+@inlined
+def goes_right(found: int, split: int, kind: int, sets: Array) -> bool:
+    """See ROUTE."""
+    right = uint32(found - kind) > uint32(split - kind)
+    if sets is None:
+        return right
+    # Both answers are worked out, as a branch on the kind would be unpredictable.
+    is_set = kind == SET_SPLIT
+    word = sets[uint64((split + (found >> 5)) * is_set)]
+    return (is_set & ((word >> (found & 31)) & 1 == 0)) | (right & ~is_set)

@@ -1,0 +1,111 @@
+"""Collecting grown trees into a Forest. They wait on the device and come down in bulk."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gpuboost.backends import Backend, to_host
+from gpuboost.backends.records import MISSING_LEFT, NODE, ROUTE, SET_SPLIT, TREE
+from gpuboost.backends.structures import Binning, Growth
+from gpuboost.model.forest import Forest, starts_of
+
+_WAITING_BYTES = 2 << 20
+
+
+class Harvest:
+    def __init__(self, backend: Backend, binning: Binning, growth: Growth, start: Forest) -> None:
+        n_trees, capacity = growth.values.shape
+        self._backend, self._binning, self._parts = backend, binning, [start]
+        self._words = 0 if growth.sets is None else len(growth.sets) // growth.values.size
+        node_bytes = NODE.itemsize + ROUTE.itemsize + 8 + 4 * self._words
+        room = max(n_trees, _WAITING_BYTES // (capacity * node_bytes))
+        self._trees = backend.empty_records((room,), TREE)
+        self._nodes = backend.empty_records((room, capacity), NODE)
+        self._routes = backend.empty_records((room, capacity), ROUTE)
+        self._values = backend.xp.empty((room, capacity))
+        self._sets = backend.xp.empty((room, capacity, self._words), np.uint32)
+        self._waiting = self._widest = 0
+
+    def add(self, growth: Growth, n_nodes: int) -> None:
+        """Keep a copy of the trees in `growth`, none of which has more than `n_nodes`."""
+        n_trees, capacity = growth.values.shape
+        if self._waiting + n_trees > len(self._trees):
+            self._bring_down()
+        places = slice(self._waiting, self._waiting + n_trees)
+        self._trees[places] = growth.trees
+        self._nodes[places, :n_nodes] = growth.nodes[:, :n_nodes]
+        self._routes[places, :n_nodes] = growth.routes[:, :n_nodes]
+        self._values[places, :n_nodes] = growth.values[:, :n_nodes]
+        if self._words:
+            sets = growth.sets.reshape(-1, capacity, self._words)
+            self._sets[places, :n_nodes] = sets[:n_trees, :n_nodes]
+        self._waiting, self._widest = places.stop, max(self._widest, n_nodes)
+
+    def forest(self) -> Forest:
+        self._bring_down()
+        if len(self._parts) > 1:
+            self._parts = [Forest.join(self._parts)]
+        return self._parts[0]
+
+    def _bring_down(self) -> None:
+        if not self._waiting:
+            return
+        read, held = self._backend.read_records, np.s_[: self._waiting, : self._widest]
+        trees = read(self._trees[: self._waiting], TREE)
+        if trees["overflowed"].any():
+            raise ValueError(
+                "Training diverged: a gradient became infinite or NaN. "
+                "Lower learning_rate, or set max_delta_step."
+            )
+        sizes = 2 * trees["n_pairs"] - 1
+        real = np.arange(self._widest) < sizes[:, None]
+        nodes, routes = read(self._nodes[held], NODE), read(self._routes[held], ROUTE)[real]
+        is_split = routes["left"] != np.nonzero(real)[1]
+        is_set = routes["kind"] == SET_SPLIT
+        default_left = is_split & (routes["kind"] == MISSING_LEFT)
+        n_levels, levels = np.zeros(len(routes), np.int64), np.zeros(0, np.int32)
+        if is_set.any():
+            words = to_host(self._sets[held])[real][is_set]
+            default_left[is_set] = words[:, 0] & 1
+            n_levels[is_set], levels = self._levels(routes["feature"][is_set], words)
+        self._parts.append(
+            Forest(
+                base_margin=self._parts[0].base_margin,
+                tree_starts=starts_of(sizes),
+                feature=np.where(is_split, routes["feature"], -1),
+                left=np.where(is_split, routes["left"], -1),
+                threshold=np.where(is_split & ~is_set, self._thresholds(routes), 0.0),
+                default_left=default_left,
+                categorical=is_set,
+                value=to_host(self._values[held])[real] + 0.0,  # no negative zeros
+                gain=np.where(is_split, nodes["gain"][real], 0.0),
+                cover=nodes["h"][real] * np.repeat(trees["h_unit"], sizes),
+                level_starts=starts_of(n_levels),
+                levels=levels,
+            )
+        )
+        self._waiting = self._widest = 0
+
+    def _thresholds(self, routes: np.ndarray) -> np.ndarray:
+        """The edge after each split's last left bin; beyond the ends, an infinity."""
+        starts, edges = self._binning.edge_starts, self._binning.edges
+        edge = starts[routes["feature"]] + routes["split"] - 1
+        inside = (routes["split"] > 0) & (edge < starts[routes["feature"] + 1])
+        thresholds = np.where(routes["split"] > 0, np.inf, -np.inf)
+        thresholds[inside] = edges[edge[inside]]
+        return thresholds
+
+    def _levels(self, features: np.ndarray, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """How many level codes each set of bins holds, and all of them, set by set."""
+        starts, owners, codes = self._binning.edge_starts, [], []
+        for feature in np.unique(features):
+            own = np.flatnonzero(features == feature)
+            level_bins = self._binning.edges[starts[feature] : starts[feature + 1]].astype(np.int64)
+            used_words = words[own, : level_bins.max(initial=0) // 32 + 1].astype("<u4", order="C")
+            bits = np.unpackbits(used_words.view(np.uint8), axis=1, bitorder="little").view(bool)
+            place, code = np.divmod(np.flatnonzero(bits.take(level_bins, axis=1)), len(level_bins))
+            owners.append(own[place])
+            codes.append(code)
+        owner = np.concatenate(owners)
+        ordered = np.concatenate(codes)[np.argsort(owner, kind="stable")]
+        return np.bincount(owner, minlength=len(features)), ordered.astype(np.int32)

@@ -1,0 +1,125 @@
+"""Sizing and allocating the state of growing trees."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuboost.backends import Array, Backend
+from gpuboost.backends.records import JOB, NODE, ROUTE, RULES, TREE, UNIT_RANGE
+from gpuboost.backends.structures import Growth
+from gpuboost.boosting.constraints import interaction_groups, monotone_directions
+from gpuboost.boosting.objectives import Objective
+from gpuboost.boosting.parameters import Parameters
+from gpuboost.boosting.rows import Rows
+from gpuboost.data.binning import BinnedTable
+from gpuboost.data.schema import Schema
+
+_MOST_SLOTS = 1536
+_MOST_LEAVES = 1 << 22
+_PROBABILITY_UNIT = -26  # no finer is needed for gradients that are differences of probabilities
+
+
+class Layout(NamedTuple):
+    n_trees: int  # how many grow together
+    max_depth: int
+    max_pairs: int
+    best_first: bool
+    batch: int  # pairs of one tree that are searched together
+    kept_slots: int
+    slots: int
+
+
+def plan_layout(
+    backend: Backend,
+    settings: Parameters,
+    n_rows: int,
+    n_bins: int,
+    n_outputs: int,
+    rows: Rows | None = None,
+) -> Layout:
+    """`n_rows` counts the whole cluster's. With `rows`, all its workers agree on the layout."""
+    budgets = backend.histogram_budget(), backend.batch_budget()
+    if rows is not None:
+        budgets = tuple(map(min, zip(*rows.cluster.gather(budgets), strict=True)))
+    max_depth = min(settings.max_depth or n_rows, n_rows)
+    max_pairs = min(settings.max_leaves or n_rows, n_rows, 1 << min(max_depth, 31), _MOST_LEAVES)
+    best_first = settings.grow_policy == "lossguide" and settings.max_leaves > 0
+    searched = max_pairs if best_first else min(max_pairs, 1 << min(max_depth - 1, 31))
+    widest = 1 if best_first else min(searched, 1 << min(max(max_depth - 2, 0), 31))
+
+    histogram_bytes = 16 * n_bins
+    affordable = min(max(budgets[0] // histogram_bytes, 3), _MOST_SLOTS)
+    if searched <= affordable:
+        batch, kept, slots = widest, searched, searched
+    else:  # later pairs are searched in scratch slots, and their children cannot subtract
+        batch = min(widest, max(affordable // 6, 1))
+        kept, slots = affordable - 2 * batch, affordable
+    tree_bytes = slots * histogram_bytes + 24 * n_rows + 2 * max_pairs * NODE.itemsize
+    rounds_of_trees = -(-n_outputs // max(budgets[1] // tree_bytes, 1))
+    n_trees = -(-n_outputs // rounds_of_trees)
+    return Layout(n_trees, max_depth, max_pairs, best_first, batch, kept, slots)
+
+
+def _rules(
+    layout: Layout, objective: Objective, rows: Rows, n_features: int, set_words: int
+) -> np.ndarray:
+    settings = objective.settings
+    tree_features = max(1, int(settings.colsample_bytree * n_features + 1e-9))
+    level_features = max(1, int(settings.colsample_bylevel * tree_features + 1e-9))
+    of_probabilities = objective.link in ("logistic", "softmax") and rows.weights is None
+    own_scale = of_probabilities and not callable(settings.objective)
+    derived: dict[str, Any] = layout._asdict() | {
+        "max_weight": settings.max_delta_step or np.inf,
+        "seed": int(settings.random_state) % 2**64,
+        "total_rows": rows.total_rows,
+        "finest_unit": _PROBABILITY_UNIT if own_scale else -UNIT_RANGE,
+        "n_features": n_features,
+        "tree_features": tree_features,
+        "level_features": level_features,
+        "node_features": max(1, int(settings.colsample_bynode * level_features + 1e-9)),
+        "set_words": set_words,
+        "clustered": rows.cluster.size > 1,
+    }
+    values = vars(settings) | derived
+    return np.array([tuple(values[name] for name in RULES.names or ())], RULES)
+
+
+def allocate_growth(
+    layout: Layout, objective: Objective, rows: Rows, binned: BinnedTable, schema: Schema
+) -> Growth:
+    backend, settings, binning = rows.backend, objective.settings, binned.binner.host
+    xp, n_trees, capacity = backend.xp, layout.n_trees, 2 * layout.max_pairs - 1
+
+    def placed(array: np.ndarray | None, wanted: Any = True) -> Array:
+        return backend.to_device(array) if wanted and array is not None else None
+
+    set_words = -(-int(np.diff(binning.offsets)[binning.categorical > 0].max(initial=0)) // 32)
+    if n_trees * capacity * set_words >= 1 << 31:
+        raise ValueError("Trees this large cannot split on so many categories. Set max_leaves.")
+    monotone = monotone_directions(settings.monotone_constraints, schema)
+    growth = Growth(
+        rules=placed(_rules(layout, objective, rows, schema.n_features, set_words)),
+        trees=backend.empty_records((n_trees,), TREE),
+        nodes=backend.empty_records((n_trees, capacity), NODE),
+        routes=backend.empty_records((n_trees, capacity), ROUTE),
+        values=xp.zeros((n_trees, capacity)),
+        sets=xp.zeros(n_trees * capacity * set_words, np.uint32) if set_words else None,
+        rows=xp.empty((n_trees, 2, rows.n_rows), np.uint32),
+        gradients=xp.empty((n_trees, rows.n_rows, 2), np.int64),
+        totals=xp.zeros((n_trees, 2), np.int64),
+        histograms=xp.empty((n_trees * layout.slots, int(binning.offsets[-1]), 2), np.int64),
+        jobs=backend.empty_records((n_trees * layout.batch,), JOB),
+        categorical=placed(binning.categorical, set_words),
+        monotone=placed(monotone, monotone.any() or settings.max_delta_step),
+        interactions=placed(interaction_groups(settings.interaction_constraints, schema)),
+        scratch=None,
+    )
+    return growth._replace(scratch=backend.growth_scratch(binned.bins, growth))
+
+
+def first_trees(growth: Growth, count: int) -> Growth:
+    """The same state, for growing fewer trees."""
+    per_tree = "trees", "nodes", "routes", "values", "rows", "gradients", "totals"
+    return growth._replace(**{name: getattr(growth, name)[:count] for name in per_tree})

@@ -1,0 +1,186 @@
+"""Evaluation metrics, under XGBoost's names. All are computed on the device, order-independently."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuboost.backends import Array
+from gpuboost.backends.portable import Formula, Number, exp, formula, log, maximum, sqrt, where
+from gpuboost.boosting.objectives import Objective, as_given, call_with_weights
+from gpuboost.boosting.rows import Rows
+
+_LEAST_PROBABILITY = 1e-16
+
+
+class Metric(NamedTuple):
+    name: str
+    score: Callable[[Rows, Array], float]  # from predictions (outputs, rows)
+    maximize: bool = False
+
+
+@formula
+def _squared_error(prediction: Number, target: Number, unused: Number) -> Number:
+    return (prediction - target) * (prediction - target)
+
+
+@formula
+def _squared_log_error(prediction: Number, target: Number, unused: Number) -> Number:
+    error = log(maximum(prediction + 1.0, 1e-6) / (target + 1.0))
+    return error * error
+
+
+@formula
+def _absolute_error(prediction: Number, target: Number, unused: Number) -> Number:
+    return abs(prediction - target)
+
+
+@formula
+def _relative_error(prediction: Number, target: Number, unused: Number) -> Number:
+    return abs(prediction - target) / maximum(abs(target), 2.0**-52)
+
+
+@formula
+def _pseudo_huber(prediction: Number, target: Number, slope: Number) -> Number:
+    squared = (prediction - target) * (prediction - target)
+    return squared / (sqrt(1.0 + squared / (slope * slope)) + 1.0)
+
+
+@formula
+def _pinball(prediction: Number, target: Number, alpha: Number) -> Number:
+    return (target - prediction) * where(target > prediction, alpha, alpha - 1.0)
+
+
+@formula
+def _log_loss(p: Number, target: Number, unused: Number) -> Number:
+    positive, negative = maximum(p, _LEAST_PROBABILITY), maximum(1.0 - p, _LEAST_PROBABILITY)
+    return -(target * log(positive) + (1.0 - target) * log(negative))
+
+
+@formula
+def _mistake(p: Number, target: Number, threshold: Number) -> Number:
+    return where(p > threshold, 1.0 - target, target)
+
+
+@formula
+def _log_factorial(n: Number) -> Number:
+    """ln Γ(n + 1), by Stirling's series at n + 8 and the recurrence back down."""
+    x = n + 8.0
+    s = 1.0 / (x * x)
+    series = (1 / 12 + s * (-1 / 360 + s * (1 / 1260 + s * (-1 / 1680 + s / 1188)))) / x
+    lower = (n + 1.0) * (n + 2.0) * (n + 3.0) * (n + 4.0)
+    steps = log(lower * (n + 5.0) * (n + 6.0) * (n + 7.0))
+    return (x - 0.5) * log(x) - x + 0.9189385332046727 + series - steps
+
+
+@formula
+def _poisson(mean: Number, target: Number, unused: Number) -> Number:
+    return _log_factorial(target) + mean - target * log(mean)
+
+
+@formula
+def _gamma(mean: Number, target: Number, unused: Number) -> Number:
+    return target / mean + log(mean)
+
+
+@formula
+def _gamma_deviance(mean: Number, target: Number, unused: Number) -> Number:
+    return 2.0 * (target / mean - log(target / mean) - 1.0)
+
+
+@formula
+def _tweedie(mean: Number, target: Number, power: Number) -> Number:
+    powered = exp((1.0 - power) * log(mean))
+    return powered * (mean / (2.0 - power) - target / (1.0 - power))
+
+
+class _Pointwise(NamedTuple):
+    loss: Formula
+    parameter: str | float = 0.0  # a setting's name, or a number; "@x" after the name replaces it
+    root: bool = False
+
+
+_POINTWISE = {
+    "rmse": _Pointwise(_squared_error, root=True),
+    "rmsle": _Pointwise(_squared_log_error, root=True),
+    "mae": _Pointwise(_absolute_error),
+    "mape": _Pointwise(_relative_error),
+    "mphe": _Pointwise(_pseudo_huber, "huber_slope"),
+    "quantile": _Pointwise(_pinball, "quantile_alpha"),
+    "logloss": _Pointwise(_log_loss),
+    "error": _Pointwise(_mistake, 0.5),
+    "poisson-nloglik": _Pointwise(_poisson),
+    "gamma-nloglik": _Pointwise(_gamma),
+    "gamma-deviance": _Pointwise(_gamma_deviance),
+    "tweedie-nloglik": _Pointwise(_tweedie, "tweedie_variance_power"),
+}
+
+
+def _pointwise(kind: _Pointwise, parameters: np.ndarray, rows: Rows, predictions: Array) -> float:
+    mean = rows.mean_of(kind.loss, predictions, parameters)
+    return math.sqrt(mean) if kind.root else mean
+
+
+def _class_log_loss(rows: Rows, probabilities: Array) -> float:
+    xp = rows.backend.xp
+    own = probabilities[rows.targets[0].astype(np.int64), xp.arange(rows.n_rows)]
+    return rows.mean_of(_own_log_loss, own[None], np.zeros(1))
+
+
+@formula
+def _own_log_loss(p: Number, target: Number, unused: Number) -> Number:
+    return -log(maximum(p, _LEAST_PROBABILITY))
+
+
+def _class_error(rows: Rows, probabilities: Array) -> float:
+    return rows.mean((probabilities.argmax(axis=0) != rows.targets[0]) * 1.0)
+
+
+_MULTICLASS = {"mlogloss": _class_log_loss, "merror": _class_error}
+
+
+def _custom(function: Callable[..., Any], rows: Rows, predictions: Array) -> float:
+    return float(call_with_weights(function, rows, as_given(rows, predictions)))
+
+
+def _named(name: str, objective: Objective) -> Metric:
+    base, _, argument = name.partition("@")
+    multiclass = objective.link == "softmax"
+    if multiclass and name in _MULTICLASS:
+        return Metric(name, _MULTICLASS[name])
+    if not multiclass and (kind := _POINTWISE.get(base)) and (kind.parameter or not argument):
+        value: Any = kind.parameter
+        if argument:
+            try:
+                value = float(argument)
+            except ValueError:
+                raise ValueError(f"eval_metric {name!r} needs a number after the @") from None
+        elif isinstance(value, str) and (value := getattr(objective.settings, value)) is None:
+            raise ValueError(f"eval_metric {name!r} needs {kind.parameter}")
+        if base == "tweedie-nloglik" and not argument:
+            name = f"{base}@{value:g}"
+        parameters = np.resize(np.asarray(value, np.float64), objective.n_outputs)
+        return Metric(name, partial(_pointwise, kind, parameters))
+    known = ", ".join(_MULTICLASS if multiclass else _POINTWISE)
+    raise ValueError(f"eval_metric {name!r} does not suit {objective.name}. Choose from {known}.")
+
+
+def make_metrics(objective: Objective) -> list[Metric]:
+    """The metrics that the settings ask for. Early stopping watches the last."""
+    wanted = objective.settings.eval_metric or objective.loss.metric
+    metrics = []
+    for item in wanted if isinstance(wanted, list | tuple) else [wanted]:
+        if isinstance(item, str):
+            metrics.append(_named(item, objective))
+        elif callable(item):
+            name = getattr(item, "__name__", type(item).__name__)
+            metrics.append(Metric(name, partial(_custom, item)))
+        else:
+            raise ValueError(f"eval_metric must hold names or functions, not {item!r}")
+    if callable(wanted):  # XGBoost reports the objective's own metric before a function
+        metrics.insert(0, _named(objective.loss.metric, objective))
+    return metrics

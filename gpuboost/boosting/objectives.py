@@ -1,0 +1,183 @@
+"""What a fit minimises: where margins start, and their derivatives each round."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuboost.backends import Array, placed_like
+from gpuboost.backends.portable import Formula
+from gpuboost.backends.structures import Bins, Growth
+from gpuboost.boosting import derivatives
+from gpuboost.boosting.links import margin_of
+from gpuboost.boosting.parameters import Parameters
+from gpuboost.boosting.rows import Rows
+
+LARGEST_TARGET = 1e60  # its square, times any sum of weights, is still a float
+
+
+class Loss(NamedTuple):
+    derivatives: Formula
+    link: str
+    metric: str
+    parameter: str | None = None  # the setting that is the formula's third argument
+    lowest: float = -LARGEST_TARGET  # the range of targets
+    highest: float = LARGEST_TARGET
+
+
+_ABOVE_ZERO, _ABOVE_MINUS_ONE = np.nextafter(0, 1), np.nextafter(-1, 0)
+LOSSES = {
+    "reg:squarederror": Loss(derivatives.squared_error, "identity", "rmse"),
+    "reg:pseudohubererror": Loss(derivatives.pseudo_huber, "identity", "mphe", "huber_slope"),
+    "reg:squaredlogerror": Loss(
+        derivatives.squared_log_error, "identity", "rmsle", None, _ABOVE_MINUS_ONE
+    ),
+    "reg:logistic": Loss(derivatives.logistic, "logistic", "rmse", "scale_pos_weight", 0, 1),
+    "count:poisson": Loss(derivatives.poisson, "exp", "poisson-nloglik", "max_delta_step", 0),
+    "reg:gamma": Loss(derivatives.gamma, "exp", "gamma-deviance", None, _ABOVE_ZERO),
+    "reg:tweedie": Loss(derivatives.tweedie, "exp", "tweedie-nloglik", "tweedie_variance_power", 0),
+    "binary:logistic": Loss(derivatives.logistic, "logistic", "logloss", "scale_pos_weight", 0, 1),
+    "multi:softprob": Loss(derivatives.softmax, "softmax", "mlogloss"),
+    "multi:softmax": Loss(derivatives.softmax, "softmax", "mlogloss"),
+}
+
+
+class Objective:
+    """A loss whose derivatives at a row depend only on that row's margin and target."""
+
+    def __init__(self, name: str, n_outputs: int, settings: Parameters) -> None:
+        self.name, self.n_outputs, self.settings = name, n_outputs, settings
+        self.loss = LOSSES[name]
+        self.link = self.loss.link
+        value = getattr(settings, self.loss.parameter) if self.loss.parameter else 0
+        self.parameters = np.full(n_outputs, value, np.float64)
+        self._offsets: Array = None
+
+    def check_targets(self, targets: Array, name: str) -> None:
+        lowest, highest = self.loss.lowest, self.loss.highest
+        if targets.size and (targets.min() < lowest or targets.max() > highest):
+            row = int(((targets < lowest) | (targets > highest)).any(axis=0).argmax())
+            bound = "above" if lowest in (_ABOVE_ZERO, _ABOVE_MINUS_ONE) else "from"
+            raise ValueError(
+                f"{self.name} needs targets {bound} {round(lowest):g} up to {highest:g}, "
+                f"but row {row} of {name} holds {', '.join(map(str, targets[:, row].tolist()))}"
+            )
+
+    def base_margin(self, rows: Rows) -> np.ndarray:
+        """(outputs,): the margins before any tree."""
+        if self.settings.base_score is None:
+            return self._best_constant(rows)
+        scores = np.asarray(self.settings.base_score, np.float64).ravel()
+        upper = 1 if self.link == "logistic" else np.inf
+        lower = 0 if self.link in ("logistic", "exp") else -np.inf
+        if (
+            len(scores) not in (1, self.n_outputs)
+            or not ((lower < scores) & (scores < upper)).all()
+        ):
+            raise ValueError(
+                f"base_score for {self.name} must be one number, or {self.n_outputs}, "
+                f"strictly between {lower} and {upper}; got {self.settings.base_score!r}"
+            )
+        scores = np.resize(scores, self.n_outputs)
+        return scores if self.link == "softmax" else margin_of(self.link, scores)
+
+    def _best_constant(self, rows: Rows) -> np.ndarray:
+        means = np.array([rows.mean(target) for target in rows.targets])
+        if self.link == "logistic" and (extra := self.settings.scale_pos_weight - 1):
+            positive = extra * np.array([rows.mean((target == 1) * 1.0) for target in rows.targets])
+            means = (means + positive) / (1 + positive)
+        return margin_of(self.link, means)
+
+    def start(self, rows: Rows) -> None:
+        """Called once, with the training rows."""
+        self._parameters = rows.backend.to_device(self.parameters)
+
+    def start_round(self, rows: Rows, number: int) -> None:
+        """Called before any of a round's trees has changed the margins."""
+
+    def fill(self, rows: Rows, outputs: slice, gradients: Array) -> None:
+        """Write these outputs' weighted derivatives to `gradients` (outputs, rows, 2)."""
+        targets = rows.targets if len(rows.targets) == 1 else rows.targets[outputs]
+        rows.backend.evaluate(
+            self.loss.derivatives,
+            rows.margins[outputs],
+            self._offsets,
+            targets,
+            self._parameters[outputs],
+            rows.weights,
+            gradients,
+        )
+
+    def refit_leaves(self, rows: Rows, outputs: slice, bins: Bins, growth: Growth) -> None:
+        """A chance to change `growth.values` before the new trees are added to the margins."""
+
+
+class Softmax(Objective):
+    def __init__(self, name: str, n_outputs: int, settings: Parameters) -> None:
+        super().__init__(name, n_outputs, settings)
+        self.parameters = np.arange(n_outputs, dtype=np.float64)
+
+    def _best_constant(self, rows: Rows) -> np.ndarray:
+        shares = [rows.mean((rows.targets[0] == label) * 1.0) for label in range(self.n_outputs)]
+        margins = margin_of(self.link, np.array(shares))
+        return margins - sum(margins.tolist()) / len(margins)
+
+    def start_round(self, rows: Rows, number: int) -> None:
+        self._offsets = rows.backend.log_sum_exp(rows.margins)
+
+
+class Custom(Objective):
+    """The user's `objective(y_true, margin)`. It keeps the link of the task's usual objective."""
+
+    def check_targets(self, targets: Array, name: str) -> None:
+        return None
+
+    def _best_constant(self, rows: Rows) -> np.ndarray:
+        return np.full(self.n_outputs, 0.0 if self.link == "logistic" else 0.5)
+
+    def start_round(self, rows: Rows, number: int) -> None:
+        margins, xp = as_given(rows, rows.margins), rows.backend.xp
+        result = call_with_weights(self.settings.objective, rows, margins)
+        try:
+            gradient, hessian = (xp.asarray(rows.backend.to_device(part)) for part in result)
+            pairs = xp.stack([gradient, hessian], axis=-1).reshape(rows.n_rows, self.n_outputs, 2)
+            if gradient.ndim == 2 and len(gradient) != rows.n_rows:
+                raise ValueError(f"shape {gradient.shape}")
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"objective must return (gradient, hessian), each of shape {margins.shape}: {error}"
+            ) from error
+        if not xp.isfinite(pairs).all():
+            raise ValueError(f"objective returned NaN or infinity in round {number}")
+        self._pairs = pairs.transpose(1, 0, 2)
+
+    def fill(self, rows: Rows, outputs: slice, gradients: Array) -> None:
+        gradients[...] = self._pairs[outputs]
+        if rows.weights is not None and not _takes_weights(self.settings.objective):
+            gradients *= rows.weights[:, None]
+
+
+def as_given(rows: Rows, values: Array) -> Array:
+    """A copy of (outputs, rows) values for a user's function: rows first, beside their `y`."""
+    return placed_like((values[0] if len(values) == 1 else values.T).copy(), rows.examples.targets)
+
+
+def _takes_weights(function: Callable[..., Any]) -> bool:
+    return "sample_weight" in inspect.signature(function).parameters
+
+
+def call_with_weights(function: Callable[..., Any], rows: Rows, predictions: Array) -> Any:
+    targets = as_given(rows, rows.examples.targets)
+    if rows.weights is not None and _takes_weights(function):
+        return function(targets, predictions, sample_weight=as_given(rows, rows.weights[None]))
+    return function(targets, predictions)
+
+
+def make_objective(name: str, n_outputs: int, settings: Parameters) -> Objective:
+    if callable(settings.objective):
+        return Custom(name, n_outputs, settings)
+    kind = Softmax if LOSSES[name].link == "softmax" else Objective
+    return kind(name, n_outputs, settings)

@@ -1,0 +1,165 @@
+"""The boosters' parameters: their defaults and what each accepts. docs/parameters.md explains them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuboost.data.cuts import MOST_BINS
+
+
+class Rule(NamedTuple):
+    wanted: str
+    accepts: Callable[[Any], bool]
+
+
+def _whole(lowest: int, highest: float = 2**31 - 1) -> Rule:
+    def accepts(value: Any) -> bool:
+        return (
+            isinstance(value, Integral)
+            and not isinstance(value, bool)
+            and lowest <= int(value) <= highest
+        )
+
+    return Rule(f"a whole number from {lowest} to {highest}", accepts)
+
+
+def _number(wanted: str, test: Callable[[float], bool]) -> Rule:
+    return Rule(
+        wanted,
+        lambda value: isinstance(value, Real) and math.isfinite(value) and test(float(value)),
+    )
+
+
+def _one_of(*choices: Any) -> Rule:
+    wanted = " or ".join(map(repr, choices))
+    return Rule(wanted, lambda value: np.isscalar(value) and value in choices)
+
+
+def _either(*rules: Rule) -> Rule:
+    wanted = ", or ".join(rule.wanted for rule in rules)
+    return Rule(wanted, lambda value: any(rule.accepts(value) for rule in rules))
+
+
+_ANYTHING = Rule("checked where it is used", lambda value: True)
+_NOT_NEGATIVE = _number("a number that is at least 0", lambda x: x >= 0)
+_POSITIVE = _number("a number above 0", lambda x: x > 0)
+_SHARE = _number("above 0 and at most 1", lambda x: 0 < x <= 1)
+_PROBABILITY = _number("from 0 to 1", lambda x: 0 <= x <= 1)
+_FLAG = _one_of(True, False)
+_GENERATOR = Rule(
+    "a NumPy generator", lambda x: isinstance(x, np.random.RandomState | np.random.Generator)
+)
+_SEED = _either(_whole(-(2**63), 2**64 - 1), _GENERATOR)
+
+ALIASES = {
+    "eta": "learning_rate",
+    "alpha": "reg_alpha",
+    "min_split_loss": "gamma",
+    "seed": "random_state",
+    "nthread": "n_jobs",
+}
+
+
+def _unset(default: Any, rule: Rule = _ANYTHING) -> Any:
+    """A parameter that is None until set, and then means `default`."""
+    return field(default=None, metadata={"default": default, "rule": rule})
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class Parameters:
+    n_estimators: Any = _unset(100, _whole(0))
+    learning_rate: Any = _unset(0.3, _NOT_NEGATIVE)
+    objective: Any = None
+    booster: Any = _unset("gbtree", _one_of("gbtree"))
+    base_score: Any = None
+
+    max_depth: Any = _unset(6, _whole(0))
+    max_leaves: Any = _unset(0, _whole(0))
+    grow_policy: Any = _unset("depthwise", _one_of("depthwise", "lossguide"))
+    tree_method: Any = _unset("hist", _one_of("hist", "auto", "exact"))
+    max_bin: Any = _unset(256, _whole(2, MOST_BINS))
+    gamma: Any = _unset(0.0, _NOT_NEGATIVE)
+    reg_lambda: Any = _unset(1.0, _NOT_NEGATIVE)
+    reg_alpha: Any = _unset(0.0, _NOT_NEGATIVE)
+    min_child_weight: Any = _unset(1.0, _NOT_NEGATIVE)
+    max_delta_step: Any = _unset(0.0, _NOT_NEGATIVE)
+    subsample: Any = _unset(1.0, _SHARE)
+    colsample_bytree: Any = _unset(1.0, _SHARE)
+    colsample_bylevel: Any = _unset(1.0, _SHARE)
+    colsample_bynode: Any = _unset(1.0, _SHARE)
+    monotone_constraints: Any = None
+    interaction_constraints: Any = None
+    max_cat_to_onehot: Any = _unset(4, _whole(1))
+    max_cat_threshold: Any = _unset(64, _whole(1))
+
+    scale_pos_weight: Any = _unset(1.0, _POSITIVE)
+    class_weight: Any = None
+    huber_slope: Any = _unset(1.0, _POSITIVE)
+    tweedie_variance_power: Any = _unset(1.5, _number("above 1 and below 2", lambda x: 1 < x < 2))
+    quantile_alpha: Any = None
+
+    eval_metric: Any = None
+    early_stopping_rounds: Any = _unset(0, _whole(0))
+    validation_fraction: Any = _unset(None, _number("above 0 and below 1", lambda x: 0 < x < 1))
+    max_time: Any = _unset(math.inf, _POSITIVE)
+    callbacks: Any = _unset((), Rule("a list", lambda x: isinstance(x, list | tuple)))
+
+    categorical_features: Any = None
+    missing: Any = math.nan
+    importance_type: Any = _unset(
+        "gain", _one_of("gain", "weight", "cover", "total_gain", "total_cover")
+    )
+    random_state: Any = _unset(0, _SEED)
+    device: Any = "auto"
+    n_jobs: Any = _unset(None, _whole(-(2**31), 4096))
+    verbosity: Any = _unset(1, _whole(0, 3))
+
+    # XGBoost's switches, accepted in the position that describes what is done anyway.
+    enable_categorical: Any = _unset(True, _FLAG)
+    sampling_method: Any = _unset("uniform", _one_of("uniform"))
+    multi_strategy: Any = _unset("one_output_per_tree", _one_of("one_output_per_tree"))
+    num_parallel_tree: Any = _unset(1, _one_of(1))
+    validate_parameters: Any = _unset(True, _one_of(True))
+    use_label_encoder: Any = _unset(False, _one_of(False))
+    num_class: Any = _unset(None, _whole(1))
+
+    eta: Any = None
+    alpha: Any = None
+    min_split_loss: Any = None
+    seed: Any = None
+    nthread: Any = None
+
+
+def given_parameters(source: Parameters) -> dict[str, Any]:
+    """The parameters that the user set, checked, under their main names."""
+    values = {spec.name: getattr(source, spec.name) for spec in fields(Parameters)}
+    given = {name: value for name, value in values.items() if value is not None}
+    for alias, name in ALIASES.items():
+        if alias in given and name in given:
+            raise ValueError(f"{alias} is another name for {name}; set only one of them")
+        if alias in given:
+            given[name] = given.pop(alias)
+    for spec in fields(Parameters):
+        rule = spec.metadata.get("rule", _ANYTHING)
+        if spec.name in given and not rule.accepts(given[spec.name]):
+            raise ValueError(f"{spec.name} must be {rule.wanted}, not {given[spec.name]!r}")
+    return given
+
+
+def with_defaults(given: dict[str, Any]) -> Parameters:
+    """The settings of a fit: every parameter that was not given has XGBoost's default."""
+    defaults = {
+        spec.name: spec.metadata.get("default", spec.default) for spec in fields(Parameters)
+    }
+    if given.get("objective") == "count:poisson":
+        defaults["max_delta_step"] = 0.7
+    settings = Parameters(**defaults | given)
+    if _GENERATOR.accepts(settings.random_state):
+        settings.random_state = int.from_bytes(settings.random_state.bytes(8), "little")
+    return settings

@@ -1,0 +1,56 @@
+"""A training or evaluation set during a fit, on the device."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from gpuboost.backends import Array, Backend
+from gpuboost.backends.portable import Formula
+from gpuboost.boosting.sums import exact_sum
+from gpuboost.cluster import Cluster
+from gpuboost.data.examples import Examples
+
+
+class Rows:
+    """This worker's rows. Totals and means are over the whole cluster."""
+
+    margins: Array  # (outputs, rows); the booster sets them and keeps them current
+
+    def __init__(self, backend: Backend, examples: Examples, cluster: Cluster) -> None:
+        def placed(array: Array) -> Array:
+            return None if array is None else backend.xp.ascontiguousarray(backend.to_device(array))
+
+        self.backend, self.examples, self.cluster = backend, examples, cluster
+        self.n_rows = examples.table.n_rows
+        self.targets, self.weights = placed(examples.targets), placed(examples.weights)
+        self.row_ids = placed(examples.row_ids)
+
+    @cached_property
+    def total_rows(self) -> int:
+        """How many rows have weight."""
+        xp = self.backend.xp
+        local = self.n_rows if self.weights is None else int(xp.count_nonzero(self.weights))
+        return sum(self.cluster.gather(local))
+
+    @cached_property
+    def total_weight(self) -> float:
+        return self.total_rows if self.weights is None else self.total(self.weights)
+
+    def total(self, values: Array) -> float:
+        return exact_sum(self.backend, values, self.cluster)
+
+    def mean(self, values: Array) -> float:
+        """The weighted mean of one value for each row."""
+        weighted = values if self.weights is None else values * self.weights
+        return self.total(weighted) / self.total_weight
+
+    def mean_of(self, formula: Formula, predictions: Array, parameters: np.ndarray) -> float:
+        """The weighted mean of `formula(prediction, target, parameter)` over rows and outputs."""
+        losses = self.backend.xp.empty(predictions.shape)
+        on_device = self.backend.to_device(parameters)
+        self.backend.evaluate(
+            formula, predictions, None, self.targets, on_device, self.weights, losses
+        )
+        return self.total(losses) / self.total_weight / len(losses)

@@ -1,0 +1,98 @@
+"""The tree booster: each round adds one tree to every output."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpuboost.boosting.grower import grow, runnable
+from gpuboost.boosting.harvest import Harvest
+from gpuboost.boosting.layout import allocate_growth, first_trees, plan_layout
+from gpuboost.boosting.objectives import Objective
+from gpuboost.boosting.rows import Rows
+from gpuboost.data.binning import BinnedTable, bin_training_table
+from gpuboost.data.schema import Schema
+from gpuboost.model.forest import Forest
+from gpuboost.model.prediction import Predictor
+
+
+class TreeBooster:
+    """Keeps the margins of the training rows, `sets[0]`, and of the evaluation sets current.
+
+    It goes on from `earlier` if given. `binned` is the training table, if it is binned already.
+    """
+
+    def __init__(
+        self,
+        objective: Objective,
+        schema: Schema,
+        sets: Sequence[Rows],
+        earlier: Forest | None = None,
+        binned: BinnedTable | None = None,
+    ) -> None:
+        train, settings = sets[0], objective.settings
+        backend, examples = train.backend, train.examples
+        self._objective, self._sets = objective, sets
+        binned = binned or bin_training_table(
+            backend,
+            schema,
+            examples.table,
+            None if settings.tree_method == "exact" else settings.max_bin,
+            examples.weights,
+            examples.row_ids,
+            train.cluster,
+        )
+        self._bins = [
+            binned.bins
+            if rows.examples.table is examples.table
+            else binned.binner.table(rows.examples.table)
+            for rows in sets
+        ]
+        start = earlier or Forest.empty(objective.base_margin(train))
+        self.n_rounds = start.n_rounds
+        for rows in sets:
+            _start_margins(rows, start, schema)
+        objective.start(train)
+
+        n_bins, n_outputs = int(binned.binner.host.offsets[-1]), objective.n_outputs
+        self._layout = plan_layout(backend, settings, train.total_rows, n_bins, n_outputs, train)
+        growth = allocate_growth(self._layout, objective, train, binned, schema)
+        self._harvest = Harvest(backend, binned.binner.host, growth, start)
+        self._batches = []
+        for first in range(0, n_outputs, self._layout.n_trees):
+            own = first_trees(growth, n_outputs - first)
+            outputs = slice(first, first + len(own.trees))
+            self._batches.append(
+                (outputs, own, own.gradients.view(np.float64), runnable(backend, own))
+            )
+
+    def add_round(self) -> None:
+        objective, train = self._objective, self._sets[0]
+        objective.start_round(train, self.n_rounds)
+        for outputs, growth, gradients, trees in self._batches:
+            objective.fill(train, outputs, gradients)
+            first_number = self.n_rounds * objective.n_outputs + outputs.start
+            n_nodes = grow(train, self._bins[0], self._layout, growth, first_number)
+            objective.refit_leaves(train, outputs, self._bins[0], growth)
+            for rows, bins in zip(self._sets, self._bins, strict=True):
+                train.backend.add_trees(bins, trees, rows.margins[outputs])
+            self._harvest.add(growth, n_nodes)
+        self.n_rounds += 1
+
+    def mark_best(self) -> None:
+        """Note that `model` may later be asked for the rounds so far."""
+
+    def model(self, n_rounds: int) -> Forest:
+        return self._harvest.forest().rounds(0, n_rounds)
+
+
+def _start_margins(rows: Rows, forest: Forest, schema: Schema) -> None:
+    backend, given = rows.backend, rows.examples.base_margin
+    if forest.n_trees:
+        rows.margins = Predictor(backend, forest, schema).margins(rows.examples.table, given)
+    else:
+        rows.margins = backend.xp.empty((forest.n_outputs, rows.n_rows))
+        rows.margins[...] = backend.to_device(
+            forest.base_margin[:, None] if given is None else given
+        )

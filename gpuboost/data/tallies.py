@@ -1,0 +1,64 @@
+"""Counting the distinct values of a table's columns, over all workers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpuboost.backends import Array, to_host
+from gpuboost.backends.hashing import uniform
+from gpuboost.cluster import Cluster
+from gpuboost.data.cuts import Tally, merged, tally_sorted
+from gpuboost.data.table import ALL, Table
+
+_SLAB_CELLS = 1 << 20
+_NOTHING = Tally(np.zeros(0), np.zeros(0, np.int64))
+
+
+def sampled_rows(total_rows: int, size: int, row_ids: np.ndarray | None) -> np.ndarray:
+    """The local rows in a sample that takes one hashed row from each of `size` stretches."""
+    bounds = np.arange(size + 1) * total_rows // size
+    ids = bounds[:-1] + (uniform(0, np.arange(size)) * np.diff(bounds)).astype(np.int64)
+    return ids if row_ids is None else np.flatnonzero(np.isin(row_ids, ids))
+
+
+def tally_columns(table: Table, columns: np.ndarray, cluster: Cluster) -> Iterator[Tally]:
+    """One tally for each of these columns, read a slab of them at a time."""
+    if table.sparse:
+        slabs = [columns] if len(columns) else []
+    else:
+        width = max(1, _SLAB_CELLS // max(1, *cluster.gather(table.n_rows)))
+        slabs = [columns[first : first + width] for first in range(0, len(columns), width)]
+    for slab in slabs:
+        contiguous = slab[-1] - slab[0] == len(slab) - 1  # a slice can be read without a copy
+        if table.n_rows:
+            cells = table.take(ALL, slice(int(slab[0]), int(slab[-1]) + 1) if contiguous else slab)
+            local = _sparse_tallies(cells) if table.sparse else _dense_tallies(cells)
+        else:
+            local = iter([_NOTHING] * len(slab))
+        if cluster.size == 1:
+            yield from local
+        else:
+            yield from (
+                merged(list(parts)) for parts in zip(*cluster.gather(list(local)), strict=True)
+            )
+
+
+def _dense_tallies(cells: Array) -> Iterator[Tally]:
+    columns = to_host(cells.T.copy())
+    columns.sort(axis=1)
+    return map(tally_sorted, columns)
+
+
+def _sparse_tallies(cells: Array) -> Iterator[Tally]:
+    by_column = cells.tocsc()
+    for first, stop in zip(
+        by_column.indptr[:-1].tolist(), by_column.indptr[1:].tolist(), strict=True
+    ):
+        absent = cells.shape[0] - (stop - first)
+        values = by_column.data[first:stop]
+        tally = tally_sorted(np.sort(np.append(values, 0) if absent else values))
+        if absent:
+            tally.counts[tally.values.searchsorted(0)] += absent - 1
+        yield tally

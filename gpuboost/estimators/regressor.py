@@ -1,0 +1,53 @@
+"""Boosting for numeric targets."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from sklearn.base import RegressorMixin
+
+from gpuboost.backends import Array
+from gpuboost.boosting.objectives import LOSSES
+from gpuboost.boosting.parameters import Parameters
+from gpuboost.data.examples import Examples
+from gpuboost.data.targets import numeric_targets
+from gpuboost.estimators.boosted import BoostedEstimator, IterationRange, rows_first
+
+_OBJECTIVES = [name for name in LOSSES if name.startswith(("reg:", "count:", "binary:"))]
+
+
+class GPUBoostRegressor(RegressorMixin, BoostedEstimator):
+    """Gradient-boosted trees for one or several numeric targets. See docs/parameters.md."""
+
+    def _read_targets(self, y: Any, n_rows: int, name: str, learn: bool) -> Array:
+        return numeric_targets(y, n_rows, name).reshape(n_rows, -1).T
+
+    def _choose_objective(self, settings: Parameters, train: Examples) -> tuple[str, int]:
+        name = settings.objective
+        if name is None or callable(name):
+            name = "reg:squarederror"
+        if name not in _OBJECTIVES:
+            raise ValueError(f"objective must be a function or one of {_OBJECTIVES}, not {name!r}")
+        return name, len(train.targets)
+
+    def predict(
+        self,
+        X: Any,
+        *,
+        output_margin: bool = False,
+        base_margin: Any = None,
+        iteration_range: IterationRange = None,
+    ) -> Array:
+        """(rows,), or (rows, outputs) for several targets or quantiles."""
+        return rows_first(self._predict(X, output_margin, base_margin, iteration_range))
+
+    def _export_targets(self) -> dict[str, Any]:
+        return {}
+
+    def _import_targets(self, state: dict[str, Any]) -> None:
+        return None
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
