@@ -1,0 +1,1 @@
+"""Least squares by the normal equation, batch descent and stochastic descent."""
