@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -33,6 +34,9 @@ from gpuboost.model.json_values import array_from, array_to_json
 from gpuboost.model.prediction import Predictor
 
 IterationRange = tuple[int, int] | None
+
+# Kept outside the estimators, which predicting must not change and a pickle must not tie to a GPU.
+_PREDICTORS: WeakKeyDictionary[Forest, tuple[Any, Predictor]] = WeakKeyDictionary()
 
 
 class BoostedEstimator(Parameters, Estimator):
@@ -99,7 +103,7 @@ class BoostedEstimator(Parameters, Estimator):
 
     def _blank_copy(self) -> Self:
         model = copy.copy(self)
-        model.__dict__ = {k: v for k, v in vars(self).items() if k[-1] != "_" and k != "_ready"}
+        model.__dict__ = {k: v for k, v in vars(self).items() if k[-1] != "_"}
         return model
 
     def _take_over(self, source: Any) -> Forest | None:
@@ -213,16 +217,11 @@ class BoostedEstimator(Parameters, Estimator):
 
     def _predictor(self, backend: Backend, iteration_range: IterationRange) -> Predictor:
         """The last one made is kept, since making one costs more than predicting a few rows."""
-        key = (
-            self.forest_,
-            backend,
-            backend.device_name(),
-            iteration_range and tuple(iteration_range),
-        )
-        kept = self.__dict__.get("_ready")
+        key = backend, backend.device_name(), iteration_range and tuple(iteration_range)
+        kept = _PREDICTORS.get(self.forest_)
         if kept is None or kept[0] != key:
             kept = key, Predictor(backend, self._rounds(iteration_range), self.schema_)
-            self._ready = kept
+            _PREDICTORS[self.forest_] = kept
         return kept[1]
 
     def _predict(
@@ -248,9 +247,6 @@ class BoostedEstimator(Parameters, Estimator):
             numbered = replace(forest, value=numbers, base_margin=np.zeros(forest.n_trees))
             leaves = Predictor(backend, numbered, self.schema_).margins(table)
             return beside_table(leaves.T.astype(np.int32), table)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_ready"}
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
