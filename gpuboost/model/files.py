@@ -11,6 +11,7 @@ import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from numbers import Integral
 from pathlib import Path
 from typing import Any, NoReturn, TypeAlias
 
@@ -183,4 +184,8 @@ def _estimator_from(document: dict[str, Any]) -> Any:
                 "If a newer release wrote the file, upgrade gpuboost."
             )
         setattr(model, parameter, from_json(value))
+    # Predicting reads these; the others are checked by the next fit.
+    for parameter, kind in (("device", str), ("n_jobs", Integral), ("nthread", Integral)):
+        if not isinstance(value := getattr(model, parameter, None), (kind, type(None))):
+            raise ValueError(f"its {parameter} is {shown(value)}")
     return model
