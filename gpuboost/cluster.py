@@ -11,6 +11,7 @@ class Cluster:
     """Every worker makes the same calls in the same order."""
 
     size = 1
+    rank = 0  # this worker's place in what `gather` gives
 
     def sum(self, array: Array) -> Array:
         """The elementwise total over all workers, where `array` lives."""

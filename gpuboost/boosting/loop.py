@@ -1,100 +1,99 @@
-"""The boosting loop: add a round, evaluate, and decide whether to go on."""
+"""The boosting loop: add a round, tell the callbacks, and decide whether to go on."""
 
 from __future__ import annotations
 
 import math
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from gpuboost.boosting.links import apply_link
-from gpuboost.boosting.metrics import make_metrics
-from gpuboost.boosting.objectives import Objective
-from gpuboost.boosting.rows import Rows
+from gpuboost.boosting.live_model import LiveModel
+from gpuboost.boosting.parameters import Parameters
+from gpuboost.boosting.scoreboard import Log
+from gpuboost.boosting.stopping import Best, Patience, stopping_rule
+from gpuboost.callback import EvaluationMonitor
+from gpuboost.cluster import Cluster
 
-Log = dict[str, dict[str, list[float]]]
 _SECONDS_BEFORE_PROGRESS_BAR = 2.0
 
 
-class Booster(Protocol):
-    n_rounds: int
+class Run(Protocol):
+    """One training, or several in step."""
+
+    settings: Parameters
+    cluster: Cluster
+    log: Log
+    maximized: Collection[str]
+    first_round: int  # the one that `log` and `n_estimators` count from
+
+    @property
+    def n_rounds(self) -> int: ...
 
     def add_round(self) -> None: ...
 
     def mark_best(self) -> None: ...
 
-    def model(self, n_rounds: int) -> Any: ...
+    def set_learning_rate(self, rate: float) -> None: ...
+
+    def outcome(self, best: Best | None, finished: bool) -> Any: ...
 
 
-class Scoreboard:
-    """Every metric on every evaluation set, and the best round by the last metric on the last."""
+@dataclass(frozen=True)
+class Watch:
+    """How a run is followed. `verbose` prints every so many rounds; None allows a progress bar."""
 
-    def __init__(self, objective: Objective, sets: Sequence[Rows]) -> None:
-        self._link, self._metrics, self._sets = objective.link, make_metrics(objective), sets
-        self.log: Log = {
-            f"validation_{number}": {metric.name: [] for metric in self._metrics}
-            for number in range(len(sets))
-        }
-        self.best_round, self.best_score = -1, math.nan
-
-    def record(self, number: int) -> None:
-        for rows, curves in zip(self._sets, self.log.values(), strict=True):
-            predictions = apply_link(rows.backend, self._link, rows.margins)
-            scores = {metric.name: metric.score(rows, predictions) for metric in self._metrics}
-            for name, score in scores.items():
-                curves[name].append(score)
-        if self._sets:
-            watched = self._metrics[-1]
-            score = scores[watched.name]
-            better = score > self.best_score if watched.maximize else score < self.best_score
-            if better or math.isnan(self.best_score):
-                self.best_round, self.best_score = number, score
-
-    def line(self, number: int) -> str:
-        latest = (
-            f"{name}-{metric}:{curve[-1]:.5f}"
-            for name, curves in self.log.items()
-            for metric, curve in curves.items()
-        )
-        return "\t".join([f"[{number}]", *latest])
+    verbose: int | None = 0
+    present: Callable[[Any], Any] = lambda outcome: outcome  # makes the model that callbacks get
+    started: float = field(default_factory=time.monotonic)  # `max_time` counts from here
 
 
-def boost(
-    booster: Booster,
-    objective: Objective,
-    scoreboard: Scoreboard,
-    verbose: int | None = None,
-    after_round: Callable[[int], bool] | None = None,
-) -> int:
-    """Run a fit's rounds, and return how many of the booster's to keep.
+def boost(run: Run, watch: Watch) -> Any:
+    """Run the rounds, and return the run's outcome."""
+    settings, rule = run.settings, stopping_rule(run.settings)
+    patience = Patience(rule, run.log, run.maximized, run.first_round) if rule else None
+    callbacks = list(settings.callbacks)
+    if watch.verbose:
+        callbacks.append(EvaluationMonitor(period=int(watch.verbose)))
+    before, after = _hooks(callbacks, "before_iteration"), _hooks(callbacks, "after_iteration")
+    model = LiveModel(run, lambda: watch.present(run.outcome(patience and patience.best, False)))
 
-    `verbose` prints the scores every so many rounds; None shows a progress bar on a long fit.
-    `after_round` stops the fit by returning True.
-    """
-    settings = objective.settings
-    patience, deadline = settings.early_stopping_rounds, time.monotonic() + settings.max_time
-    numbers = range(booster.n_rounds, booster.n_rounds + settings.n_estimators)
-    for number in (
-        _with_progress_bar(numbers) if verbose is None and settings.verbosity else numbers
-    ):
-        booster.add_round()
-        scoreboard.record(number)
-        if patience and scoreboard.best_round == number:
-            booster.mark_best()
-        stop = bool(after_round and after_round(number)) or time.monotonic() > deadline
-        stop = stop or 0 < patience <= number - scoreboard.best_round
-        if verbose and scoreboard.log and (stop or number == numbers[-1] or number % verbose == 0):
-            print(scoreboard.line(number))
-        if stop:
-            break
-    return scoreboard.best_round + 1 if patience and numbers else booster.n_rounds
+    def anyone(wish: bool) -> bool:
+        """Clocks and callbacks can differ between workers, which must stop together."""
+        return bool(callbacks or settings.max_time < math.inf) and any(run.cluster.gather(wish))
+
+    for hook in _hooks(callbacks, "before_training"):
+        hook(model)
+    with _progress(range(run.n_rounds, run.first_round + settings.n_estimators), run, watch) as bar:
+        for number in bar:
+            if patience and patience.exhausted:
+                break
+            if before and anyone(any([hook(model, number, run.log) for hook in before])):
+                break
+            run.add_round()
+            if patience and patience.update():
+                run.mark_best()
+            wishes = [hook(model, number, run.log) for hook in after]
+            if anyone(any(wishes) or time.monotonic() - watch.started > settings.max_time):
+                break
+    outcome = run.outcome(patience and patience.best, True)
+    if callbacks:
+        model.finish(watch.present(outcome))
+    for hook in _hooks(callbacks, "after_training"):
+        hook(model)
+    return outcome
 
 
-def _with_progress_bar(numbers: range) -> Iterable[int]:
-    in_notebook = "ipykernel" in sys.modules
-    if not (in_notebook or (sys.stderr is not None and sys.stderr.isatty())):
-        return numbers
+def _hooks(callbacks: Sequence[Any], name: str) -> list[Callable[..., Any]]:
+    return [getattr(callback, name) for callback in callbacks if hasattr(callback, name)]
+
+
+def _progress(numbers: range, run: Run, watch: Watch) -> AbstractContextManager[Iterable[int]]:
+    seen = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    if not (seen and watch.verbose is None and run.settings.verbosity):
+        return nullcontext(numbers)
     from tqdm import tqdm
 
     return tqdm(numbers, "Boosting", unit="round", leave=False, delay=_SECONDS_BEFORE_PROGRESS_BAR)

@@ -1,4 +1,4 @@
-"""The boosters' parameters: their defaults and what each accepts. docs/parameters.md explains them."""
+"""The boosters' parameters: their defaults and what each accepts. See docs/parameters.md."""
 
 from __future__ import annotations
 
@@ -56,6 +56,13 @@ _GENERATOR = Rule(
     "a NumPy generator", lambda x: isinstance(x, np.random.RandomState | np.random.Generator)
 )
 _SEED = _either(_whole(-(2**63), 2**64 - 1), _GENERATOR)
+_FEATURE_TYPES = Rule(
+    "a list with 'c', or else 'q', 'float', 'int' or 'i', for each column",
+    lambda x: np.ndim(x) == 1 and all(kind in ("c", "q", "float", "int", "i") for kind in x),
+)
+_NO_FEATURE_WEIGHTS = Rule(
+    "left unset (columns are sampled evenly; drop or repeat columns of X instead)", lambda x: False
+)
 
 ALIASES = {
     "eta": "learning_rate",
@@ -76,7 +83,7 @@ class Parameters:
     n_estimators: Any = _unset(100, _whole(0))
     learning_rate: Any = _unset(0.3, _NOT_NEGATIVE)
     objective: Any = None
-    booster: Any = _unset("gbtree", _one_of("gbtree"))
+    booster: Any = _unset("gbtree", _one_of("gbtree", "dart"))
     base_score: Any = None
 
     max_depth: Any = _unset(6, _whole(0))
@@ -98,6 +105,12 @@ class Parameters:
     max_cat_to_onehot: Any = _unset(4, _whole(1))
     max_cat_threshold: Any = _unset(64, _whole(1))
 
+    rate_drop: Any = _unset(0.0, _PROBABILITY)
+    skip_drop: Any = _unset(0.0, _PROBABILITY)
+    one_drop: Any = _unset(False, _FLAG)
+    sample_type: Any = _unset("uniform", _one_of("uniform", "weighted"))
+    normalize_type: Any = _unset("tree", _one_of("tree", "forest"))
+
     scale_pos_weight: Any = _unset(1.0, _POSITIVE)
     class_weight: Any = None
     huber_slope: Any = _unset(1.0, _POSITIVE)
@@ -111,6 +124,7 @@ class Parameters:
     callbacks: Any = _unset((), Rule("a list", lambda x: isinstance(x, list | tuple)))
 
     categorical_features: Any = None
+    feature_types: Any = _unset(None, _FEATURE_TYPES)
     missing: Any = math.nan
     importance_type: Any = _unset(
         "gain", _one_of("gain", "weight", "cover", "total_gain", "total_cover")
@@ -128,6 +142,7 @@ class Parameters:
     validate_parameters: Any = _unset(True, _one_of(True))
     use_label_encoder: Any = _unset(False, _one_of(False))
     num_class: Any = _unset(None, _whole(1))
+    feature_weights: Any = _unset(None, _NO_FEATURE_WEIGHTS)
 
     eta: Any = None
     alpha: Any = None
@@ -145,11 +160,24 @@ def given_parameters(source: Parameters) -> dict[str, Any]:
             raise ValueError(f"{alias} is another name for {name}; set only one of them")
         if alias in given:
             given[name] = given.pop(alias)
-    for spec in fields(Parameters):
-        rule = spec.metadata.get("rule", _ANYTHING)
-        if spec.name in given and not rule.accepts(given[spec.name]):
-            raise ValueError(f"{spec.name} must be {rule.wanted}, not {given[spec.name]!r}")
+    for name, value in given.items():
+        check_value(name, value)
+    if "feature_types" in given and "categorical_features" in given:
+        raise ValueError("Set feature_types or categorical_features, not both")
     return given
+
+
+def check_value(name: str, value: Any) -> None:
+    _require(Parameters.__dataclass_fields__[name].metadata.get("rule", _ANYTHING), name, value)
+
+
+def check_count(name: str, value: Any) -> None:
+    _require(_whole(1), name, value)
+
+
+def _require(rule: Rule, name: str, value: Any) -> None:
+    if not rule.accepts(value):
+        raise ValueError(f"{name} must be {rule.wanted}, not {value!r}")
 
 
 def with_defaults(given: dict[str, Any]) -> Parameters:
@@ -160,6 +188,8 @@ def with_defaults(given: dict[str, Any]) -> Parameters:
     if given.get("objective") == "count:poisson":
         defaults["max_delta_step"] = 0.7
     settings = Parameters(**defaults | given)
+    if settings.feature_types is not None:
+        settings.categorical_features = [kind == "c" for kind in settings.feature_types]
     if _GENERATOR.accepts(settings.random_state):
         settings.random_state = int.from_bytes(settings.random_state.bytes(8), "little")
     return settings

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from gpuboost.backends.records import RULES
+from gpuboost.backends.structures import Growth
 from gpuboost.boosting.grower import grow, runnable
 from gpuboost.boosting.harvest import Harvest
 from gpuboost.boosting.layout import allocate_growth, first_trees, plan_layout
@@ -13,6 +15,7 @@ from gpuboost.boosting.objectives import Objective
 from gpuboost.boosting.rows import Rows
 from gpuboost.data.binning import BinnedTable, bin_training_table
 from gpuboost.data.schema import Schema
+from gpuboost.data.table import Table
 from gpuboost.model.forest import Forest
 from gpuboost.model.prediction import Predictor
 
@@ -20,7 +23,7 @@ from gpuboost.model.prediction import Predictor
 class TreeBooster:
     """Keeps the margins of the training rows, `sets[0]`, and of the evaluation sets current.
 
-    It goes on from `earlier` if given. `binned` is the training table, if it is binned already.
+    It goes on from `earlier` if given. `binned` holds the sets' tables that are binned already.
     """
 
     def __init__(
@@ -29,12 +32,13 @@ class TreeBooster:
         schema: Schema,
         sets: Sequence[Rows],
         earlier: Forest | None = None,
-        binned: BinnedTable | None = None,
+        binned: Mapping[Table, BinnedTable] | None = None,
     ) -> None:
         train, settings = sets[0], objective.settings
         backend, examples = train.backend, train.examples
         self._objective, self._sets = objective, sets
-        binned = binned or bin_training_table(
+        ready = dict(binned or {})
+        training = ready.get(examples.table) or bin_training_table(
             backend,
             schema,
             examples.table,
@@ -43,11 +47,12 @@ class TreeBooster:
             examples.row_ids,
             train.cluster,
         )
+        binner, ready[examples.table] = training.binner, training
         self._bins = [
-            binned.bins
-            if rows.examples.table is examples.table
-            else binned.binner.table(rows.examples.table)
-            for rows in sets
+            ready[table].bins
+            if table in ready and ready[table].binner is binner
+            else binner.table(table)
+            for table in (rows.examples.table for rows in sets)
         ]
         start = earlier or Forest.empty(objective.base_margin(train))
         self.n_rounds = start.n_rounds
@@ -55,10 +60,11 @@ class TreeBooster:
             _start_margins(rows, start, schema)
         objective.start(train)
 
-        n_bins, n_outputs = int(binned.binner.host.offsets[-1]), objective.n_outputs
+        n_bins, n_outputs = int(binner.host.offsets[-1]), objective.n_outputs
         self._layout = plan_layout(backend, settings, train.total_rows, n_bins, n_outputs, train)
-        growth = allocate_growth(self._layout, objective, train, binned, schema)
-        self._harvest = Harvest(backend, binned.binner.host, growth, start)
+        growth = allocate_growth(self._layout, objective, train, training, schema)
+        self._harvest = Harvest(backend, binner.host, growth, start)
+        self._rules = growth.rules
         self._batches = []
         for first in range(0, n_outputs, self._layout.n_trees):
             own = first_trees(growth, n_outputs - first)
@@ -77,8 +83,17 @@ class TreeBooster:
             objective.refit_leaves(train, outputs, self._bins[0], growth)
             for rows, bins in zip(self._sets, self._bins, strict=True):
                 train.backend.add_trees(bins, trees, rows.margins[outputs])
-            self._harvest.add(growth, n_nodes)
+            self._keep(growth, n_nodes)
         self.n_rounds += 1
+
+    def _keep(self, growth: Growth, n_nodes: int) -> None:
+        self._harvest.add(growth, n_nodes)
+
+    def set_learning_rate(self, rate: float) -> None:
+        backend = self._sets[0].backend
+        rules = backend.read_records(self._rules, RULES).copy()
+        rules["learning_rate"] = rate
+        self._rules[...] = backend.to_device(rules)
 
     def mark_best(self) -> None:
         """Note that `model` may later be asked for the rounds so far."""

@@ -12,7 +12,8 @@ from gpuboost.backends import Array, array_module, is_on_gpu, placed_like, to_ho
 from gpuboost.boosting.parameters import Parameters
 from gpuboost.data.examples import Examples
 from gpuboost.data.targets import encode_labels, learn_labels, numeric_targets
-from gpuboost.estimators.boosted import BoostedEstimator, IterationRange, rows_first
+from gpuboost.estimators.boosted import BoostedEstimator
+from gpuboost.estimators.predicting import IterationRange, rows_first
 from gpuboost.model.json_values import labels_from_json, labels_to_json
 
 _BINARY = ("binary:logistic", "reg:logistic")
@@ -63,6 +64,9 @@ class GPUBoostClassifier(ClassifierMixin, BoostedEstimator):
             return name, n_classes
         return (name, 1) if n_classes == 2 else (_MULTICLASS[0], n_classes)
 
+    def _is_stratified(self) -> bool:
+        return not self.multilabel_
+
     def _weigh(self, settings: Parameters, train: Examples) -> Examples:
         wanted = settings.class_weight
         if wanted is None:
@@ -88,10 +92,14 @@ class GPUBoostClassifier(ClassifierMixin, BoostedEstimator):
         return replace(train, weights=by_class if weights is None else by_class * weights)
 
     def predict_proba(
-        self, X: Any, *, base_margin: Any = None, iteration_range: IterationRange = None
+        self,
+        X: Any,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: IterationRange = None,
     ) -> Array:
         """(rows, classes), in the order of `classes_`."""
-        probabilities = self._predict(X, False, base_margin, iteration_range)
+        probabilities = self._predict(X, False, base_margin, iteration_range, validate_features)
         if len(probabilities) > 1:
             return probabilities.T
         both = array_module(probabilities).empty_like(
@@ -105,11 +113,12 @@ class GPUBoostClassifier(ClassifierMixin, BoostedEstimator):
         X: Any,
         *,
         output_margin: bool = False,
+        validate_features: bool = True,
         base_margin: Any = None,
         iteration_range: IterationRange = None,
     ) -> Array:
         """Each row's likeliest label. Labels that are not numbers come back on the host."""
-        margins = self._predict(X, True, base_margin, iteration_range)
+        margins = self._predict(X, True, base_margin, iteration_range, validate_features)
         if output_margin:
             return rows_first(margins)
         if self.multilabel_:
@@ -128,7 +137,7 @@ class GPUBoostClassifier(ClassifierMixin, BoostedEstimator):
 
     def _check_outputs(self) -> None:
         per_class = self.multilabel_ or self.link_ == "softmax"
-        fits = self.forest_.n_outputs == self.n_classes_ - (not per_class) and (
+        fits = self.model_.n_outputs == self.n_classes_ - (not per_class) and (
             per_class or self.n_classes_ == 2
         )
         if not fits or self.objective_ not in _BINARY + _MULTICLASS:

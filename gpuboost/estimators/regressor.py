@@ -11,7 +11,8 @@ from gpuboost.boosting.objectives import LOSSES
 from gpuboost.boosting.parameters import Parameters
 from gpuboost.data.examples import Examples
 from gpuboost.data.targets import numeric_targets
-from gpuboost.estimators.boosted import BoostedEstimator, IterationRange, rows_first
+from gpuboost.estimators.boosted import BoostedEstimator
+from gpuboost.estimators.predicting import IterationRange, rows_first
 
 _OBJECTIVES = [name for name in LOSSES if name.startswith(("reg:", "count:", "binary:"))]
 
@@ -35,11 +36,14 @@ class GPUBoostRegressor(RegressorMixin, BoostedEstimator):
         X: Any,
         *,
         output_margin: bool = False,
+        validate_features: bool = True,
         base_margin: Any = None,
         iteration_range: IterationRange = None,
     ) -> Array:
         """(rows,), or (rows, outputs) for several targets or quantiles."""
-        return rows_first(self._predict(X, output_margin, base_margin, iteration_range))
+        return rows_first(
+            self._predict(X, output_margin, base_margin, iteration_range, validate_features)
+        )
 
     def _export_targets(self) -> dict[str, Any]:
         return {}

@@ -1,0 +1,50 @@
+"""Which parameters belong to which boosters and objectives. Elsewhere they are refused."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gpuboost.boosting.parameters import Parameters
+
+_TREE_PARAMETERS = (
+    "max_depth",
+    "max_leaves",
+    "grow_policy",
+    "tree_method",
+    "max_bin",
+    "gamma",
+    "min_child_weight",
+    "subsample",
+    "colsample_bytree",
+    "colsample_bylevel",
+    "colsample_bynode",
+    "monotone_constraints",
+    "interaction_constraints",
+    "max_cat_to_onehot",
+    "max_cat_threshold",
+)
+_DART_PARAMETERS = ("rate_drop", "skip_drop", "one_drop", "sample_type", "normalize_type")
+BOOSTERS_OF: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(_TREE_PARAMETERS, ("gbtree", "dart")),
+    **dict.fromkeys(_DART_PARAMETERS, ("dart",)),
+}
+
+# The objectives and metrics that read each parameter.
+READERS_OF: dict[str, tuple[str, ...]] = {
+    "huber_slope": ("reg:pseudohubererror", "mphe"),
+    "tweedie_variance_power": ("reg:tweedie", "tweedie-nloglik"),
+    "quantile_alpha": ("reg:quantileerror", "quantile"),
+}
+
+
+def refuse_inapplicable(given: dict[str, Any], settings: Parameters, objective: str) -> None:
+    metrics = settings.eval_metric
+    in_use = [objective, *(metrics if isinstance(metrics, list | tuple) else [metrics])]
+    for name in given:
+        if name in BOOSTERS_OF and settings.booster not in BOOSTERS_OF[name]:
+            wanted = " or ".join(map(repr, BOOSTERS_OF[name]))
+            raise ValueError(f"{name} is only for booster={wanted}, not {settings.booster!r}")
+        if name in READERS_OF and not any(reader in in_use for reader in READERS_OF[name]):
+            raise ValueError(f"{name} is only for {' or '.join(READERS_OF[name])}, not {objective}")
+    if "max_bin" in given and settings.tree_method == "exact":
+        raise ValueError("max_bin is not for tree_method='exact', which gives each value a bin")

@@ -1,0 +1,112 @@
+"""A table that is read and binned once, for many fits."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any
+
+import numpy as np
+
+from gpuboost import backends
+from gpuboost.backends import Array, to_host
+from gpuboost.boosting.parameters import check_value
+from gpuboost.data.binning import BinnedTable, bin_training_table
+from gpuboost.data.schema import Schema, learn_schema
+from gpuboost.data.table import Table
+from gpuboost.data.targets import row_weights
+from gpuboost.model.files import fall_back_from_absent_gpu
+
+
+class Dataset:
+    """A table, with its targets and weights if given, binned once and kept on the device.
+
+    `X` is not copied, so it must not change. An evaluation set names the training set as its
+    `reference`, whose columns, bins and device it then shares.
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        sample_weight: Any = None,
+        reference: Dataset | None = None,
+        categorical_features: Any = None,
+        missing: Any = np.nan,
+        max_bin: int | None = None,
+        tree_method: str | None = None,
+        device: str = "auto",
+        n_jobs: int | None = None,
+    ) -> None:
+        own = {"max_bin": max_bin, "tree_method": tree_method, "n_jobs": n_jobs}
+        for name, value in own.items():
+            if value is not None:
+                check_value(name, value)
+        self.X, self.y, self.reference, self.n_jobs = X, y, reference, n_jobs
+        self.max_bin: int | None  # None gives every distinct value a bin
+        self.schema: Schema
+        self.device: str
+        if reference is None:
+            if tree_method == "exact" and max_bin is not None:
+                raise ValueError("max_bin is not for tree_method='exact'")
+            self.max_bin = None if tree_method == "exact" else max_bin or 256
+            self.device = device
+            self.schema, self.table = learn_schema(X, categorical_features, missing)
+        else:
+            unset = max_bin is tree_method is categorical_features is None
+            if not (unset and device == "auto" and missing != missing):
+                raise ValueError(
+                    "A Dataset takes max_bin, tree_method, categorical_features, missing and "
+                    "device from its reference; leave them unset"
+                )
+            self.max_bin, self.device = reference.max_bin, reference.device
+            self.schema, self.table = reference.schema, reference.schema.table(X)
+        self.sample_weight = row_weights(sample_weight, self.table.n_rows)
+        self._lock = threading.Lock()
+        self._binned: BinnedTable | None = None
+        self.binned()
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.table.n_rows, self.table.n_features
+
+    def __repr__(self) -> str:
+        return f"Dataset(shape={self.shape}, max_bin={self.max_bin}, device={self.device!r})"
+
+    def table_for(self, schema: Schema) -> Table:
+        """The rows as a model with this schema reads them."""
+        return self.table if schema is self.schema else schema.table(self.X)
+
+    def binned(self) -> BinnedTable:
+        """The bins, which fits only read. A pickle leaves them out, to be made again here."""
+        with self._lock, backends.use(self.device, self.n_jobs) as backend:
+            if self._binned is None or self._binned.binner.backend is not backend:
+                self.device = backend.device_name()
+                if self.reference is None:
+                    self._binned = bin_training_table(
+                        backend, self.schema, self.table, self.max_bin, self.sample_weight
+                    )
+                else:
+                    binner = self.reference.binned().binner
+                    self._binned = BinnedTable(binner, binner.table(self.table))
+            return self._binned
+
+    def bins_suit(self, weights: Array) -> bool:
+        """Whether a fit with these weights would learn the same bins: rows of weight 0 add none."""
+        ours, theirs = (
+            () if own is None else np.flatnonzero(to_host(own == 0))
+            for own in (self.sample_weight, weights)
+        )
+        return self.reference is None and np.array_equal(ours, theirs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {k: v for k, v in vars(self).items() if k not in ("table", "_lock", "_binned")}
+        return {
+            name: to_host(backends.as_gpu_array(value)) if backends.is_on_gpu(value) else value
+            for name, value in state.items()
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock(), _binned=None)
+        self.table = self.schema.table(self.X)
+        fall_back_from_absent_gpu(self)

@@ -1,0 +1,126 @@
+"""Reading the arguments of `fit` into sets of rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from gpuboost import backends
+from gpuboost.backends import Array
+from gpuboost.boosting.parameters import Parameters
+from gpuboost.data.binning import BinnedTable
+from gpuboost.data.dataset import Dataset
+from gpuboost.data.examples import Examples
+from gpuboost.data.names import declared_positions
+from gpuboost.data.schema import Schema
+from gpuboost.data.table import Table
+from gpuboost.data.targets import numeric_targets
+from gpuboost.data.values import level_of
+
+
+class Given(NamedTuple):
+    """A training or evaluation set as the user gave it."""
+
+    X: Any
+    y: Any = None
+    sample_weight: Any = None
+    base_margin: Any = None
+    qid: Any = None
+    group: Any = None
+    place: str = ""  # what its error messages start with
+
+    def completed(self) -> Given:
+        """With the targets and weights that a Dataset holds."""
+        if not isinstance(self.X, Dataset):
+            return self
+        held = {name: getattr(self.X, name) for name in ("y", "sample_weight")}
+        held = {name: value for name, value in held.items() if value is not None}
+        for name in held:
+            if getattr(self, name) is not None and getattr(self, name) is not held[name]:
+                raise ValueError(f"{self.place}{name} was given both here and in the Dataset")
+        return self._replace(**held)
+
+
+def evaluation_sets(eval_set: Any, validation: Given, **lists: Sequence[Any] | None) -> list[Given]:
+    """`eval_set`, with one of `lists` for each other field of Given, and then X_val if given."""
+    items = [] if eval_set is None else eval_set
+    if isinstance(items, list | tuple):
+        items = [(item, None) if isinstance(item, Dataset) else item for item in items]
+    if not isinstance(items, list) or not all(
+        isinstance(pair, list | tuple) and len(pair) == 2 for pair in items
+    ):
+        raise ValueError(
+            "eval_set must be a list of Datasets or (X, y) pairs, such as [(X_valid, y_valid)]"
+        )
+    present = {name: values for name, values in lists.items() if values is not None}
+    for name, values in present.items():
+        if len(values) != len(items):
+            raise ValueError(f"eval_set has {len(items)} sets, but {len(values)} items of {name}")
+    sets = [
+        Given(
+            *pair,
+            **{name: values[number] for name, values in present.items()},
+            place=f"eval_set[{number}]: ",
+        )
+        for number, pair in enumerate(items)
+    ]
+    if validation.X is not None:
+        sets.append(validation._replace(place="X_val: "))
+    elif any(part is not None for part in validation[:-1]):
+        raise ValueError("y_val, and the other arguments that end in _val, need X_val")
+    return sets
+
+
+def read_table(schema: Schema, X: Any) -> Table:
+    return X.table_for(schema) if isinstance(X, Dataset) else schema.table(X)
+
+
+def read_margin(base_margin: Any, n_rows: int, name: str) -> Array:
+    if base_margin is None:
+        return None
+    return numeric_targets(base_margin, n_rows, name).reshape(n_rows, -1).T
+
+
+def parameters_of_dataset(dataset: Dataset, given: dict[str, Any]) -> dict[str, Any]:
+    """What a Dataset settles for a fit with the `given` parameters, which must not conflict."""
+    exact = dataset.max_bin is None
+    agrees = {
+        "max_bin": given.get("max_bin", dataset.max_bin) == dataset.max_bin,
+        "tree_method": "tree_method" not in given or (given["tree_method"] == "exact") == exact,
+    }
+    dataset.binned()  # which settles its device
+    if given.get("device", "auto") != "auto":
+        with backends.use(given["device"]) as backend:
+            agrees["device"] = backend.device_name() == dataset.device
+    for name, agreed in agrees.items():
+        if not agreed:
+            raise ValueError(
+                f"{name}={given[name]!r} conflicts with {dataset}. "
+                f"Leave {name} unset, or give it to the Dataset."
+            )
+    bins = {"tree_method": "exact"} if exact else {"max_bin": dataset.max_bin}
+    return bins | {"device": dataset.device}
+
+
+def check_schema(schema: Schema, settings: Parameters, source: str) -> None:
+    """Refuse parameters that would read columns otherwise than `source` already has."""
+    for column in declared_positions(
+        settings.categorical_features, schema.names, schema.n_features
+    ):
+        if schema.encoding(column).kind not in ("category", "empty"):
+            raise ValueError(
+                f"categorical_features names {schema.describe(column)}, which {source} "
+                "does not hold as categories"
+            )
+    missing = settings.missing
+    if missing is not None and missing == missing and level_of(missing) != schema.missing:
+        raise ValueError(f"missing={missing!r} conflicts with the {schema.missing!r} of {source}")
+
+
+def binned_already(train: Examples, sets: Sequence[Given]) -> dict[Table, BinnedTable]:
+    """The bins that these Datasets hold, if those of the first are right for `train`."""
+    datasets = [given.X for given in sets if isinstance(given.X, Dataset)]
+    first = sets[0].X
+    if isinstance(first, Dataset) and first.table is train.table and first.bins_suit(train.weights):
+        return {own.table: own.binned() for own in datasets if first in (own, own.reference)}
+    return {}

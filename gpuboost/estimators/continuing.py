@@ -1,0 +1,78 @@
+"""Going on from an earlier model, on a table that may have new category levels."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+
+from gpuboost.boosting.boosters import Model
+from gpuboost.data import sparse
+from gpuboost.data.columns import Numbers, beside
+from gpuboost.data.containers import open_frame
+from gpuboost.data.dataset import Dataset
+from gpuboost.data.encoding import EMPTY, Encoding, learn_encoding
+from gpuboost.data.names import declared_positions, match_columns
+from gpuboost.data.schema import Schema
+from gpuboost.model.forest import Forest, starts_of
+
+
+def widen(schema: Schema, model: Model, X: Any, categorical_features: Any) -> tuple[Schema, Model]:
+    """A schema that also knows the levels in `X`, and the model, predicting the same, under it."""
+    changed = _wider_encodings(schema, X.X if isinstance(X, Dataset) else X, categorical_features)
+    if not changed:
+        same = isinstance(X, Dataset) and X.schema.to_dict() == schema.to_dict()
+        return X.schema if same else schema, model
+    if not isinstance(model, Forest):
+        raise ValueError(
+            f"{schema.describe(next(iter(changed)))} has values that xgb_model never saw, and "
+            "only trees can take on new ones. Fit a new model."
+        )
+    encodings = schema.encodings | changed
+    wider = Schema(schema.n_features, schema.names, encodings, schema.missing, schema.numbered)
+    return wider, _recoded(model, schema, changed)
+
+
+def _wider_encodings(schema: Schema, X: Any, categorical_features: Any) -> dict[int, Encoding]:
+    frame = open_frame(X)
+    order = match_columns(frame, schema.names, schema.numbered, schema.n_features)
+    declared = declared_positions(categorical_features, schema.names, schema.n_features)
+    positions = [j for j, old in schema.encodings.items() if old.levels or old == EMPTY]
+    sources = [order[position] if order else position for position in positions]
+    if issparse(view := frame.view()):
+        columns: Any = map(Numbers, sparse.dense_columns(sparse.canonical(view), sources))
+    else:
+        columns = map(frame.column, sources, map(schema.describe, positions))
+    changed = {}
+    with beside(view):
+        for position, column in zip(positions, columns, strict=True):
+            old, name = schema.encoding(position), schema.describe(position)
+            categorical = bool(old.levels) or position in declared
+            new = learn_encoding(column, name, categorical, schema.missing)[0]
+            if old.levels:
+                old.apply(column, name, schema.missing)  # refuses a column that changed its type
+                levels = {*old.levels, *(new.levels or ())}
+                new = replace(old, levels=sorted(levels, key=lambda x: (isinstance(x, str), x)))
+            if new != old:
+                changed[position] = new
+    return changed
+
+
+def _recoded(forest: Forest, schema: Schema, changed: dict[int, Encoding]) -> Forest:
+    """A level that a tree never saw went the way of missing values there, and still does."""
+    sets = np.split(forest.levels, forest.level_starts[1:-1]) if forest.n_trees else []
+    for position, new in changed.items():
+        if (old_levels := schema.levels[position]) is None:
+            continue
+        codes = np.array([new.code_of[level] for level in old_levels], np.int32)
+        fresh = np.setdiff1d(np.arange(len(new.code_of), dtype=np.int32), codes)
+        for node in np.flatnonzero(forest.feature == position):
+            own = codes[sets[node]]
+            sets[node] = np.union1d(own, fresh) if forest.default_left[node] else own
+    return replace(
+        forest,
+        level_starts=starts_of(np.array([len(own) for own in sets], np.int64)),
+        levels=np.concatenate([forest.levels[:0], *sets]),
+    )
