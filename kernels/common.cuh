@@ -83,3 +83,14 @@ DEVICE int64 shuffled(uint64 key, int64 position, int64 size) {
   }
   return position;
 }
+
+// Which of `count` pieces of work holds `position`, given where each piece starts.
+DEVICE int owner_of(const int64* starts, int count, int64 position) {
+  int low = 0, high = count;
+  while (high - low > 1) {
+    const int middle = (low + high) / 2;
+    if (starts[middle] <= position) low = middle;
+    else high = middle;
+  }
+  return low;
+}

@@ -17,6 +17,7 @@ from gpuboost.data.binning import BinnedTable
 from gpuboost.data.schema import Schema
 
 _MOST_SLOTS = 1536
+_MOST_TREES = 256
 _MOST_LEAVES = 1 << 22
 _PROBABILITY_UNIT = -26  # no finer is needed for gradients that are differences of probabilities
 
@@ -57,7 +58,7 @@ def plan_layout(
         batch = min(widest, max(affordable // 6, 1))
         kept, slots = affordable - 2 * batch, affordable
     tree_bytes = slots * histogram_bytes + 24 * n_rows + 2 * max_pairs * NODE.itemsize
-    rounds_of_trees = -(-n_outputs // max(budgets[1] // tree_bytes, 1))
+    rounds_of_trees = -(-n_outputs // min(max(budgets[1] // tree_bytes, 1), _MOST_TREES))
     n_trees = -(-n_outputs // rounds_of_trees)
     return Layout(n_trees, max_depth, max_pairs, best_first, batch, kept, slots)
 

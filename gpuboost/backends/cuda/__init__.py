@@ -2,4 +2,20 @@
 
 import cupy as xp
 
-from gpuboost.backends.cuda.memory import *  # noqa: F403
+from gpuboost.backends.cuda.binning import bin_block, bin_entries, empty_bins
+from gpuboost.backends.cuda.elementwise import evaluate, log_sum_exp, sum_limbs
+from gpuboost.backends.cuda.growing import find_splits, growth_scratch, make_splits
+from gpuboost.backends.cuda.memory import (
+    Session,
+    batch_budget,
+    device_name,
+    empty_records,
+    histogram_budget,
+    read_records,
+    reads_are_free,
+    to_device,
+    view_of,
+)
+from gpuboost.backends.cuda.planting import count_exponents, plant, start_roots
+from gpuboost.backends.cuda.prediction import add_trees
+from gpuboost.backends.cuda.shap import add_contributions

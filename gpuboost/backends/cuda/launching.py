@@ -9,6 +9,8 @@ import cupy
 
 from gpuboost.backends.cuda.source import OPTIONS, Variant, source_of
 
+WARP = 32
+MOST_GRID_ROWS = 65535
 _STATIC_SHARED_LIMIT = 48 << 10
 
 
