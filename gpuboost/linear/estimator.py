@@ -21,9 +21,10 @@ from gpuboost.data.schema import Schema, learn_schema
 from gpuboost.data.table import ALL, Table
 from gpuboost.data.targets import numeric_targets, row_weights
 from gpuboost.estimators.base import Estimator
+from gpuboost.linear.columns import in_callers_units, refuse_categories, refuse_non_finite
 from gpuboost.linear.descent import Limits, Progress, SGDSettings, solve_gd, solve_sgd
 from gpuboost.linear.normal import solve_normal
-from gpuboost.linear.problem import Problem, Solution, linear_passes, refuse_column
+from gpuboost.linear.problem import Problem, Solution, linear_passes
 from gpuboost.linear.scaling import Moments
 from gpuboost.model.files import array_from, array_to_json
 
@@ -126,10 +127,10 @@ class LinearRegression(RegressorMixin, Estimator):
             coefficients = backend.to_device(np.array(self.coef_, np.float64, ndmin=2, order="C"))
             intercepts = backend.to_device(np.array(self.intercept_, np.float64, ndmin=1))
             for _, block in table.blocks() if table.n_rows else [(0, table.take(ALL))]:
-                matrix = _in_callers_units(self.schema_, block)
+                matrix = in_callers_units(self.schema_, block)
                 part = passes.linear_predict(passes.resident(matrix), coefficients)
                 if not bool(backend.xp.isfinite(part).all()):
-                    _refuse_non_finite(self.schema_, matrix)
+                    refuse_non_finite(self.schema_, matrix)
                 part += intercepts
                 parts.append(backends.placed_like(part, block))
         with beside(parts[0]):
@@ -317,30 +318,6 @@ class LinearRegression(RegressorMixin, Estimator):
 def _training_rows(
     schema: Schema, table: Table, y: Any, sample_weight: Any
 ) -> tuple[Any, Array, Array | None]:
-    for position, encoding in schema.encodings.items():
-        if encoding.levels is not None:
-            raise ValueError(
-                f"{schema.describe(position)} holds text or categories, but a linear model needs "
-                "numbers. Encode it (with OneHotEncoder, say), or use GPUBoostRegressor."
-            )
+    refuse_categories(schema)
     targets, weights = numeric_targets(y, table.n_rows), row_weights(sample_weight, table.n_rows)
-    return _in_callers_units(schema, table.take(ALL)), targets, weights
-
-
-def _in_callers_units(schema: Schema, block: Any) -> Any:
-    """Add back what the schema took off huge integers, since `coef_` refers to the real values."""
-    if not schema.encodings or not schema.origins.any():
-        return block
-    with beside(block):
-        dense = block.toarray() if hasattr(block, "toarray") else block
-        return dense + backends.placed_like(schema.origins, dense)
-
-
-def _refuse_non_finite(schema: Schema, matrix: Any) -> None:
-    if hasattr(matrix, "toarray"):
-        columns = matrix.indices[~np.isfinite(matrix.data)]
-    else:
-        columns = np.flatnonzero(~np.isfinite(backends.to_host(matrix)).all(axis=0))
-    if len(columns):
-        position = int(columns.min())
-        refuse_column(schema.describe(position), matrix[:, position : position + 1])
+    return in_callers_units(schema, table.take(ALL)), targets, weights

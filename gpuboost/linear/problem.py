@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -13,6 +13,7 @@ from gpuboost import backends
 from gpuboost.backends import Array, Backend
 from gpuboost.backends.numpy.linear import Rows
 from gpuboost.cluster import ALONE, Cluster
+from gpuboost.linear.columns import refuse_column
 
 _SMALLEST_SQUARES = 1e-290
 
@@ -37,21 +38,6 @@ class Solution(NamedTuple):
 def linear_passes(backend: Backend) -> ModuleType:
     """The backend's module of passes over X, which only linear models need to import."""
     return backends.load(f"{backend.__name__.rpartition('.')[2]}.linear")
-
-
-def refuse_column(name: str, values: Any) -> NoReturn:
-    """Raise the error for a column whose sums are not usable."""
-    values = values.data if sparse.issparse(values) else backends.to_host(values)
-    if np.isfinite(values).all() and len(values):
-        raise ValueError(
-            f"{name} holds values whose squares float64 cannot hold (the largest here is "
-            f"{np.abs(values).max():g}), or is not finite on another worker. Change its unit."
-        )
-    found = "infinity" if np.isinf(values).any() else "NaN or a missing value"
-    raise ValueError(
-        f"{name} holds {found}, but a linear model needs finite numbers. Impute or drop such "
-        "rows, or use GPUBoostRegressor, which accepts them."
-    )
 
 
 class Problem:

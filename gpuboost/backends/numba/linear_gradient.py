@@ -17,16 +17,16 @@ from gpuboost.backends.numba.intrinsics import prefetch
 from gpuboost.backends.numba.threads import current_team, run_tasks
 from gpuboost.backends.numba.vectors import (
     add,
-    multiply,
-    square_of,
-    total,
     lanes_of,
     load,
     load_first,
+    multiply,
     multiply_add,
     splat,
+    square_of,
     store,
     subtract,
+    total,
     totals,
 )
 from gpuboost.backends.numpy.linear import Rows, Schedule, StepRule
@@ -34,8 +34,8 @@ from gpuboost.backends.numpy.linear import Rows, Schedule, StepRule
 _TASK_CELLS = 24_000
 _MOST_TASKS = 64
 _ROWS_PER_FLUSH = 512  # how many rows are summed in X's precision before going to float64
-_PREFETCH_CELLS, _PREFETCH_ROWS = 2048, 8
-_CACHED_CELLS = 1 << 19  # a smaller table needs no prefetching
+_PREFETCH_CELLS = 2048
+_CACHED_CELLS = 1 << 21  # a smaller table needs no prefetching
 
 
 def padded_zeros(n_rows: int, length: int, dtype: Any) -> np.ndarray:
@@ -170,22 +170,41 @@ def _add_group(data: Any, order: Any, position: int, model: Any, gradient: Any) 
 
 
 @inlined
-def _add_row(data: Any, order: Any, position: int, model: Any, gradient: Any) -> Any:
+def _add_multiple(gradient: Any, column: int, x: Any, factor: Any) -> None:
+    store(gradient, column, multiply_add(x, factor, load(gradient, column)))
+
+
+@inlined
+def _add_in_turn(data: Any, order: Any, start: int, stop: int, model: Any, gradient: Any) -> Any:
+    """Each row's dot product beside the gradient of the row before, so that memory never rests."""
     values, targets, weights, center = data
-    n, lanes, row = values.shape[1], lanes_of(center), _row_at(order, position)
-    later = _row_at(order, min(position + _PREFETCH_ROWS, len(targets) - 1))
-    prefetch(targets, later)
-    prefetch(values, later * n + n - 1)
-    dot = splat(center, 0.0)
+    n, lanes = values.shape[1], lanes_of(center)
+    tail = (n - 1) // lanes * lanes
+    before, factor = _row_at(order, start), splat(center, 0.0)
+    residuals = squares = 0.0
+    for position in range(start, stop):
+        row = _row_at(order, position)
+        ahead = row * n + _PREFETCH_CELLS
+        if order is not None:
+            later = _row_at(order, min(position + 2 + _PREFETCH_CELLS // n, len(targets) - 1))
+            ahead = later * n
+            prefetch(targets, later)
+            prefetch(values, ahead + n - 1)
+        prefetch(values, ahead + tail)
+        dot = multiply(_centered(data, row, tail, n - tail), load(model, tail))
+        for column in range(0, tail, lanes):
+            prefetch(values, ahead + column)
+            dot = multiply_add(_centered(data, row, column, lanes), load(model, column), dot)
+            _add_multiple(gradient, column, _centered(data, before, column, lanes), factor)
+        _add_multiple(gradient, tail, _centered(data, before, tail, n - tail), factor)
+        residual = total(dot) + model[np.uint64(n)] - targets[np.uint64(row)]
+        weighted = _weighted(residual, weights, row)
+        residuals += weighted
+        squares += weighted * residual
+        before, factor = row, splat(center, weighted)
     for column in range(0, n, lanes):
-        prefetch(values, later * n + column)
-        dot = multiply_add(_centered(data, row, column, n - column), load(model, column), dot)
-    residual = total(dot) + model[n] - targets[row]
-    weighted = _weighted(residual, weights, row)
-    for column in range(0, n, lanes):
-        x = _centered(data, row, column, n - column)
-        store(gradient, column, multiply_add(x, splat(center, weighted), load(gradient, column)))
-    return weighted, weighted * residual
+        _add_multiple(gradient, column, _centered(data, before, column, n - column), factor)
+    return residuals, squares
 
 
 @inlined
@@ -193,17 +212,18 @@ def _dense_sums(
     data: Any, order: Any, start: int, stop: int, model: Any, gradient: Any, sums: Any
 ) -> None:
     n, lanes, zero = data[0].shape[1], lanes_of(model), splat(model, 0.0)
+    streams = n >= 4 * lanes and data[0].size > _CACHED_CELLS  # memory, not arithmetic, limits
     for first in range(start, stop, _ROWS_PER_FLUSH):
         end = min(first + _ROWS_PER_FLUSH, stop)
-        grouped = end - (end - first) % lanes
+        grouped = first if streams else end - (end - first) % lanes
         residuals = squares = zero
         for position in range(first, grouped, lanes):
             weighted, squared = _add_group(data, order, position, model, gradient)
             residuals, squares = add(residuals, weighted), add(squares, squared)
         sums[n] += total(residuals)
         sums[n + 1] += total(squares)
-        for position in range(grouped, end):
-            residual, square = _add_row(data, order, position, model, gradient)
+        if grouped < end:
+            residual, square = _add_in_turn(data, order, grouped, end, model, gradient)
             sums[n] += residual
             sums[n + 1] += square
         for column in range(n):
@@ -241,7 +261,7 @@ def _sparse_sums(
 
 @compiled
 def _task_sums(
-    index: int, worker: int, data: Any, layout: Any, order: Any, span: Any, space: Any
+    index: int, worker: int, data: Any, dense: Any, layout: Any, order: Any, span: Any, space: Any
 ) -> None:
     start, stop, n_tasks, backwards = span
     model, gradients, partials = space
@@ -251,9 +271,10 @@ def _task_sums(
     sums = partials[task]
     for column in range(len(sums)):
         sums[column] = 0.0
-    if layout is None:
+    # Numba drops a branch only for an argument that is None, so each form has one.
+    if dense is not None:
         _dense_sums(data, order, first, end, model, gradients[task], sums)
-    else:
+    if layout is not None:
         _sparse_sums(data, layout, order, first, end, model, sums)
 
 
@@ -261,6 +282,7 @@ def _task_sums(
 def _run(
     mailbox: Any,
     data: Any,
+    dense: Any,
     layout: Any,
     order: Any,
     space: Any,
@@ -285,7 +307,7 @@ def _run(
         for update, start in enumerate(range(0, n_rows, batch_size)):
             # Every other pass runs backwards, to begin with the rows that are still in the cache.
             span = (start, min(start + batch_size, n_rows), n_tasks, step % 2)
-            run_tasks(mailbox, n_tasks, _task_sums, (data, layout, order, span, space))
+            run_tasks(mailbox, n_tasks, _task_sums, (data, dense, layout, order, span, space))
             for task in range(1, n_tasks):
                 partial = partials[task]
                 for column in range(len(sums)):
@@ -317,7 +339,8 @@ def _passes(
     data = (values, rows.targets, rows.weights, narrow[0])
     space = (narrow[1], narrow[2:], partials)
     mailbox = current_team().mailbox(n_tasks > 1)
-    _run(mailbox, data, layout, order, space, max(1, batch_size), *rule, *schedule, path, squares)
+    form = True if layout is None else None, layout
+    _run(mailbox, data, *form, order, space, max(1, batch_size), *rule, *schedule, path, squares)
     return squares, partials[0, : n + 2]
 
 
