@@ -78,9 +78,12 @@ def rank_of(gain: Number, order: Number) -> Number:
 
 
 @formula
-def level_key(g: Number, h: Number, l2: Number) -> Number:
-    """What a categorical feature's levels are sorted by; their bins break ties."""
-    return g / (h + l2)
+def level_key(g: Number, h: Number, l2: Number, min_child_weight: Number) -> Number:
+    """What a categorical feature's levels are sorted by; their bins break ties.
+
+    A level too light to be a leaf sorts in the middle, or the ends would fill with noise.
+    """
+    return where(h >= min_child_weight, g / (h + l2), 0.0)
 
 
 @formula

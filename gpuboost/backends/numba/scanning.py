@@ -130,7 +130,7 @@ def scan_thresholds(
 @inlined
 def _key_of(rules: Any, tree: Any, cells: Array, b: int) -> float:
     g, h = cells[uint64(2 * b)] * tree["g_unit"], cells[uint64(2 * b + 1)] * tree["h_unit"]
-    return gains.level_key(g, h, rules["reg_lambda"])
+    return gains.level_key(g, h, rules["reg_lambda"], rules["min_child_weight"])
 
 
 @compiled

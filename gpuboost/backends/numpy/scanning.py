@@ -63,7 +63,8 @@ def _levels(growth: Growth, tree: int, cells: np.ndarray) -> tuple[np.ndarray, n
     levels = np.flatnonzero(cells[:, 0] | cells[:, 1])
     g = cells[levels, 0] * growth.trees[tree]["g_unit"]
     h = cells[levels, 1] * growth.trees[tree]["h_unit"]
-    return levels, gains.level_key(g, h, growth.rules[0]["reg_lambda"])
+    rules = growth.rules[0]
+    return levels, gains.level_key(g, h, rules["reg_lambda"], rules["min_child_weight"])
 
 
 def _sets(growth: Growth, tree: int, cells: np.ndarray, feature: int) -> Iterator[_Candidates]:
