@@ -4,10 +4,19 @@ from gpuboost import callback as callback
 from gpuboost.backends import CHOICE as _CHOICE
 from gpuboost.data.dataset import Dataset as Dataset
 from gpuboost.estimators.classifier import GPUBoostClassifier as GPUBoostClassifier
+from gpuboost.estimators.cross_validation import cv as cv
 from gpuboost.estimators.regressor import GPUBoostRegressor as GPUBoostRegressor
+from gpuboost.estimators.xgboost_names import ALTERNATIVES as _ALTERNATIVES
 from gpuboost.linear.estimator import LinearRegression as LinearRegression
 from gpuboost.model.files import load_model as load_model
 
 __version__ = "0.1.0"
 
 backend = _CHOICE.name
+
+XGBClassifier = GPUBoostClassifier
+XGBRegressor = GPUBoostRegressor
+
+
+def __getattr__(name: str) -> object:
+    raise AttributeError(f"gpuboost has no {name!r}. {_ALTERNATIVES.get(name, '')}".rstrip())

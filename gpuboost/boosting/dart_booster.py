@@ -24,13 +24,13 @@ from gpuboost.data.schema import Schema
 from gpuboost.model.forest import Forest, starts_of
 from gpuboost.model.prediction import Predictor
 
-_DROP_STREAM = 2**63  # beyond any tree's number, so that drops share no draws with trees
+_DROP_STREAM = np.array([2**63], np.uint64)  # beyond any tree's number, so no draws are shared
 
 
 def choose_dropped(settings: Parameters, number: int, weights: np.ndarray) -> np.ndarray:
     """Which of the trees with these weights round `number` leaves out."""
-    seed = np.array([int(settings.random_state) % 2**64], np.uint64)
-    draws = uniform(mix(mix(seed, _DROP_STREAM), number), np.arange(len(weights) + 2))
+    key = mix(mix(int(settings.random_state) % 2**64, _DROP_STREAM), np.array([number]))
+    draws = uniform(key, np.arange(len(weights) + 2))
     if not len(weights) or draws[0] < settings.skip_drop:
         return np.zeros(len(weights), bool)
     shares = weights if settings.sample_type == "weighted" else np.ones(len(weights))

@@ -58,7 +58,10 @@ def boost(run: Run, watch: Watch) -> Any:
     if watch.verbose:
         callbacks.append(EvaluationMonitor(period=int(watch.verbose)))
     before, after = _hooks(callbacks, "before_iteration"), _hooks(callbacks, "after_iteration")
-    model = LiveModel(run, lambda: watch.present(run.outcome(patience and patience.best, False)))
+    model = LiveModel(run, lambda: watch.present(outcome_now(False)))
+
+    def outcome_now(finished: bool) -> Any:
+        return run.outcome(patience.best if patience else None, finished)
 
     def anyone(wish: bool) -> bool:
         """Clocks and callbacks can differ between workers, which must stop together."""
@@ -78,7 +81,7 @@ def boost(run: Run, watch: Watch) -> Any:
             wishes = [hook(model, number, run.log) for hook in after]
             if anyone(any(wishes) or time.monotonic() - watch.started > settings.max_time):
                 break
-    outcome = run.outcome(patience and patience.best, True)
+    outcome = outcome_now(True)
     if callbacks:
         model.finish(watch.present(outcome))
     for hook in _hooks(callbacks, "after_training"):

@@ -6,10 +6,14 @@ import copy
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gpuboost import backends
-from gpuboost.backends import Array, Backend
+from gpuboost.backends import Array, Backend, to_host
+from gpuboost.backends.hashing import mix
 from gpuboost.boosting.boosters import BOOSTERS, Model
 from gpuboost.boosting.constraints import interaction_groups, monotone_directions
 from gpuboost.boosting.loop import Watch, boost
@@ -18,6 +22,7 @@ from gpuboost.boosting.parameters import Parameters
 from gpuboost.boosting.rows import Rows
 from gpuboost.boosting.scoreboard import Log, Scoreboard, copy_of
 from gpuboost.boosting.stopping import Best
+from gpuboost.callback import TrainingCheckPoint
 from gpuboost.cluster import ALONE, Cluster
 from gpuboost.data.binning import BinnedTable
 from gpuboost.data.examples import Examples
@@ -29,6 +34,7 @@ class Unfinished(NamedTuple):
     """What a run that is still going needs, beside its model and log, to be resumed."""
 
     first_round: int
+    checksum: int | None  # of the training rows, if checkpoints are written
     best_model: Model | None  # if early stopping has a best round, and it is not the latest
 
 
@@ -85,10 +91,16 @@ class Training:
         )
         self.first_round = self._booster.n_rounds
         self._earlier_best: Model | None = None
+        saving = any(isinstance(own, TrainingCheckPoint) for own in self.settings.callbacks)
+        self._checksum = _checksum(task.train, task.cluster) if saving else None
         if earlier and earlier.unfinished:
+            if earlier.unfinished.checksum != self._checksum:
+                raise ValueError("The checkpoint to resume was trained on other data. Remove it.")
             self._scoreboard.carry_on(earlier.log)
             self.first_round = earlier.unfinished.first_round
             self._earlier_best = earlier.unfinished.best_model or earlier.model
+            if (done := self.n_rounds - self.first_round) > self.settings.n_estimators:
+                raise ValueError(f"The checkpoint's {done} rounds are more than n_estimators")
         self.log = self._scoreboard.log
         self.maximized: Collection[str] = self._scoreboard.maximized
 
@@ -119,7 +131,7 @@ class Training:
             self._device,
             copy_of(self.log),
             best,
-            None if finished else Unfinished(self.first_round, best_model),
+            None if finished else Unfinished(self.first_round, self._checksum, best_model),
         )
 
     def _check(self, task: Task) -> None:
@@ -159,6 +171,17 @@ def check_margin(base_margin: Array, n_outputs: int) -> None:
         raise ValueError(
             f"base_margin has {len(base_margin)} columns, but the model has {n_outputs} outputs"
         )
+
+
+def _checksum(examples: Examples, cluster: Cluster) -> int:
+    """A sum of every value's hash, which does not depend on how workers share the rows."""
+    table, total = examples.table, 0
+    blocks = (block.data if table.sparse else block for _, block in table.blocks())
+    for part in chain(blocks, [examples.targets, examples.weights, examples.base_margin]):
+        if part is not None:
+            values = to_host(part).astype(np.float64)
+            total += int(mix(values[values == values].view(np.uint64), np.zeros(1, int)).sum())
+    return sum(cluster.gather(total)) % 2**52
 
 
 def _warn_of_light_weights(train: Rows, settings: Parameters) -> None:

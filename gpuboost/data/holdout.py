@@ -8,7 +8,7 @@ from gpuboost.backends import to_host
 from gpuboost.backends.hashing import mix
 from gpuboost.data.examples import Examples
 
-_HOLDOUT_STREAM = 2**63 + 1  # beyond any tree's number, so that it shares no draws with trees
+_HOLDOUT_STREAM = np.array([2**63 + 1], np.uint64)  # beyond any tree's number
 
 
 def hold_out(
@@ -36,7 +36,7 @@ def hold_out(
 
 def _chosen(strata: np.ndarray, fraction: float, seed: int) -> np.ndarray:
     """The places with the lowest hashes in each stratum."""
-    key = mix(np.array([int(seed) % 2**64], np.uint64), _HOLDOUT_STREAM)
+    key = mix(int(seed) % 2**64, _HOLDOUT_STREAM)
     hashes, sizes = mix(key, np.arange(len(strata))), np.bincount(strata)
     shares = np.diff(np.rint(np.cumsum(sizes) * fraction), prepend=0)  # rounding does not pile up
     chosen = []

@@ -57,12 +57,10 @@ def evaluation_sets(eval_set: Any, validation: Given, **lists: Sequence[Any] | N
         if len(values) != len(items):
             raise ValueError(f"eval_set has {len(items)} sets, but {len(values)} items of {name}")
     sets = [
-        Given(
-            *pair,
-            **{name: values[number] for name, values in present.items()},
-            place=f"eval_set[{number}]: ",
+        Given(X, y, place=f"eval_set[{number}]: ")._replace(
+            **{name: values[number] for name, values in present.items()}
         )
-        for number, pair in enumerate(items)
+        for number, (X, y) in enumerate(items)
     ]
     if validation.X is not None:
         sets.append(validation._replace(place="X_val: "))
@@ -72,7 +70,10 @@ def evaluation_sets(eval_set: Any, validation: Given, **lists: Sequence[Any] | N
 
 
 def read_table(schema: Schema, X: Any) -> Table:
-    return X.table_for(schema) if isinstance(X, Dataset) else schema.table(X)
+    """`X` as the user gave it, or a Table that `schema` has read already."""
+    if isinstance(X, Dataset):
+        return X.table_for(schema)
+    return X if isinstance(X, Table) else schema.table(X)
 
 
 def read_margin(base_margin: Any, n_rows: int, name: str) -> Array:

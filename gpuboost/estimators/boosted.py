@@ -15,7 +15,7 @@ from gpuboost.backends import Array
 from gpuboost.boosting.applicability import refuse_inapplicable
 from gpuboost.boosting.live_model import LiveModel
 from gpuboost.boosting.loop import Watch
-from gpuboost.boosting.parameters import Parameters, given_parameters, with_defaults
+from gpuboost.boosting.parameters import Parameters, check_value, given_parameters, with_defaults
 from gpuboost.boosting.training import Outcome, Task, numbered, train
 from gpuboost.callback import TrainingCheckPoint, check_callbacks
 from gpuboost.data.dataset import Dataset
@@ -33,12 +33,12 @@ from gpuboost.estimators.arguments import (
     read_margin,
     read_table,
 )
-from gpuboost.estimators.continuing import widen
-from gpuboost.estimators.predicting import Predicting
+from gpuboost.estimators.continuing import check_resumable, widen
+from gpuboost.estimators.xgboost_names import BoosterView, XGBoostNames
 from gpuboost.model import files
 
 
-class BoostedEstimator(Predicting):
+class BoostedEstimator(XGBoostNames):
     """A subclass says how its targets are read, and which objective suits them.
 
     One with other arguments to `fit` passes them to `_fit` in Givens, and extends `_examples`.
@@ -76,6 +76,7 @@ class BoostedEstimator(Predicting):
         sample_weight_val: Any = None,
         verbose: int | None = None,
         xgb_model: Any = None,
+        feature_weights: None = None,
     ) -> Self:
         """Train on a table as it comes, or a Dataset. If this fails, an earlier fit is kept.
 
@@ -83,6 +84,8 @@ class BoostedEstimator(Predicting):
         more; early stopping watches the last. `verbose` prints the scores every so many rounds.
         `xgb_model` is a fitted model, or its file, to add `n_estimators` rounds to.
         """
+        if feature_weights is not None:
+            check_value("feature_weights", feature_weights)
         evaluations = evaluation_sets(
             eval_set,
             Given(X_val, y_val, sample_weight_val),
@@ -107,7 +110,7 @@ class BoostedEstimator(Predicting):
         weighed = blank._weigh(task.settings, task.train)
         task = replace(task, train=weighed, binned=binned_already(weighed, [given, *evaluations]))
         watch = Watch(verbose, lambda outcome: blank._snapshot(outcome, task.settings), started)
-        self.__dict__ = vars(blank._with(train(task, watch)))
+        self.__dict__ = blank._with(train(task, watch)).__dict__
         return self
 
     def _read_task(self, given: Given, evaluations: Sequence[Given], xgb_model: Any) -> Task:
@@ -157,6 +160,8 @@ class BoostedEstimator(Predicting):
             source = files.load_model(source)
         elif isinstance(source, LiveModel):
             source = source.snapshot()
+        elif isinstance(source, BoosterView):
+            source = source.estimator
         if not isinstance(source, public := files.public_class(type(self))):
             raise ValueError(
                 f"xgb_model must be a fitted {public.__name__} or its file. "
@@ -168,10 +173,7 @@ class BoostedEstimator(Predicting):
         self.schema_, model = widen(source.schema_, source.model_, X, settings.categorical_features)
         if checkpoint is None:
             return source._outcome()._replace(model=model, unfinished=None)
-        if model is not source.model_:
-            raise ValueError("The checkpoint to resume was trained on other data. Remove it.")
-        if isinstance(source.random_state, int) and settings.random_state is not self.random_state:
-            settings.random_state = source.random_state  # the one that a generator gave then
+        settings.random_state = check_resumable(source, self, model is source.model_)
         return source._outcome()
 
     def _copy_without_learning(self) -> Self:

@@ -35,7 +35,7 @@ class GPUBoostClassifier(ClassifierMixin, BoostedEstimator):
 
     def _read_targets(self, y: Any, n_rows: int, name: str, learn: bool) -> Array:
         if learn:
-            shape = np.shape(y[:1]) if isinstance(y, list) else getattr(y, "shape", ())
+            shape: Any = np.shape(y[:1]) if isinstance(y, list) else getattr(y, "shape", ())
             self.multilabel_ = len(shape) == 2 and shape[1] > 1
         if self.multilabel_:
             flags = numeric_targets(y, n_rows, name).reshape(n_rows, -1).T

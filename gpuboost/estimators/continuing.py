@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
 
 from gpuboost.boosting.boosters import Model
+from gpuboost.boosting.parameters import Parameters, given_parameters
 from gpuboost.data import sparse
 from gpuboost.data.columns import Numbers, beside
 from gpuboost.data.containers import open_frame
@@ -17,6 +19,27 @@ from gpuboost.data.encoding import EMPTY, Encoding, learn_encoding
 from gpuboost.data.names import declared_positions, match_columns
 from gpuboost.data.schema import Schema
 from gpuboost.model.forest import Forest, starts_of
+from gpuboost.model.json_values import to_json
+
+# Parameters that may differ between an interrupted fit and the one that resumes it.
+_FREE_ON_RESUMING = {"n_estimators", "callbacks", "max_time", "device", "n_jobs", "verbosity"}
+
+
+def check_resumable(checkpoint: Any, estimator: Parameters, same_levels: bool) -> int:
+    """Refuse a checkpoint that another job wrote. Return the seed that it was trained with."""
+    if not same_levels or checkpoint._outcome().unfinished is None:
+        raise ValueError("The checkpoint to resume was written by another job. Remove it.")
+    then, now = given_parameters(checkpoint), {"random_state": 0} | given_parameters(estimator)
+    if not isinstance(now["random_state"], Integral):  # a generator gives another seed each time
+        now["random_state"] = then["random_state"]
+    now["random_state"] = int(now["random_state"])
+    for name in sorted((then.keys() | now.keys()) - _FREE_ON_RESUMING):
+        if to_json(then.get(name)) != to_json(now.get(name)):
+            raise ValueError(
+                f"The checkpoint to resume has {name}={then.get(name)!r}, not {now.get(name)!r}. "
+                "Remove it, or pass it as xgb_model."
+            )
+    return then["random_state"]
 
 
 def widen(schema: Schema, model: Model, X: Any, categorical_features: Any) -> tuple[Schema, Model]:

@@ -98,9 +98,9 @@ class BoostedState(Parameters, Estimator):
             kind.key: kind.to_dict(outcome.model),
         }
         if outcome.unfinished:
-            first_round, best_model = outcome.unfinished
-            best = best_model and kind.to_dict(best_model)
-            state["unfinished"] = {"first_round": first_round, "best_model": best}
+            best = outcome.unfinished.best_model
+            stored = {"best_model": best and kind.to_dict(best)}
+            state["unfinished"] = outcome.unfinished._asdict() | stored
         return state
 
     def _import_state(self, state: dict[str, Any]) -> None:
@@ -122,7 +122,9 @@ class BoostedState(Parameters, Estimator):
         model = kind.from_dict(state[kind.key], self.schema_)
         if entry := state.get("unfinished"):
             best_model = entry["best_model"] and kind.from_dict(entry["best_model"], self.schema_)
-            unfinished = Unfinished(int(entry["first_round"]), best_model or None)
+            unfinished = Unfinished(
+                int(entry["first_round"]), entry["checksum"], best_model or None
+            )
         self._adopt(Outcome(model, objective, link, str(state["device"]), log, best, unfinished))
         self._import_targets(state["targets"])
         self._check_outputs()
