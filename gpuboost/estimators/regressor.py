@@ -9,15 +9,17 @@ from sklearn.base import RegressorMixin
 from gpuboost.backends import Array
 from gpuboost.boosting.objectives import LOSSES
 from gpuboost.boosting.parameters import Parameters
+from gpuboost.boosting.quantiles import read_alphas
 from gpuboost.data.examples import Examples
 from gpuboost.data.targets import numeric_targets
 from gpuboost.estimators.boosted import BoostedEstimator
+from gpuboost.estimators.intervals import Intervals
 from gpuboost.estimators.predicting import IterationRange, rows_first
 
 _OBJECTIVES = [name for name in LOSSES if name.startswith(("reg:", "count:", "binary:"))]
 
 
-class GPUBoostRegressor(RegressorMixin, BoostedEstimator):
+class GPUBoostRegressor(RegressorMixin, Intervals, BoostedEstimator):
     """Gradient-boosted trees for one or several numeric targets. See docs/parameters.md."""
 
     def _read_targets(self, y: Any, n_rows: int, name: str, learn: bool) -> Array:
@@ -29,7 +31,11 @@ class GPUBoostRegressor(RegressorMixin, BoostedEstimator):
             name = "reg:squarederror"
         if name not in _OBJECTIVES:
             raise ValueError(f"objective must be a function or one of {_OBJECTIVES}, not {name!r}")
-        return name, len(train.targets)
+        if name != "reg:quantileerror":
+            return name, len(train.targets)
+        if len(train.targets) > 1:
+            raise ValueError(f"{name} takes one column of y, not {len(train.targets)}")
+        return name, len(read_alphas(settings.quantile_alpha))
 
     def predict(
         self,
@@ -44,6 +50,16 @@ class GPUBoostRegressor(RegressorMixin, BoostedEstimator):
         return rows_first(
             self._predict(X, output_margin, base_margin, iteration_range, validate_features)
         )
+
+    def _predicts_quantiles(self) -> bool:
+        return self.objective_ == "reg:quantileerror"
+
+    def _export_state(self) -> dict[str, Any]:
+        return super()._export_state() | self._export_calibration()
+
+    def _import_state(self, state: dict[str, Any]) -> None:
+        super()._import_state(state)
+        self._import_calibration(state, self.model_.n_outputs)
 
     def _export_targets(self) -> dict[str, Any]:
         return {}

@@ -21,6 +21,7 @@ from gpuboost.data.schema import Schema, learn_schema
 from gpuboost.data.table import ALL, Table
 from gpuboost.data.targets import numeric_targets, row_weights
 from gpuboost.estimators.base import Estimator
+from gpuboost.estimators.intervals import Intervals
 from gpuboost.linear.columns import in_callers_units, refuse_categories, refuse_non_finite
 from gpuboost.linear.descent import Limits, Progress, SGDSettings, solve_gd, solve_sgd
 from gpuboost.linear.normal import solve_normal
@@ -43,7 +44,7 @@ def _is_sgd(model: LinearRegression) -> bool:
     return True
 
 
-class LinearRegression(RegressorMixin, Estimator):
+class LinearRegression(RegressorMixin, Intervals, Estimator):
     """Least squares, with an optional ridge penalty, on the GPU or the CPU.
 
     Parameters
@@ -231,6 +232,7 @@ class LinearRegression(RegressorMixin, Estimator):
         self.loss_curve_, self.n_iter_ = solution.losses, len(solution.losses)
         self._standard_errors, self._progress = solution.standard_errors, progress
         self.device_ = device
+        vars(self).pop("calibration_", None)
 
     def _number(self, name: str) -> Any:
         """A checked numeric parameter as a Python number, or None for "auto"."""
@@ -276,7 +278,7 @@ class LinearRegression(RegressorMixin, Estimator):
 
     def _export_state(self) -> dict[str, Any]:
         errors, progress = self._standard_errors, self._progress
-        return {
+        return self._export_calibration() | {
             "n_targets": None if np.ndim(self.coef_) == 1 else len(self.coef_),
             "coefficients": array_to_json(self.coef_),
             "intercepts": array_to_json(self.intercept_),
@@ -313,6 +315,7 @@ class LinearRegression(RegressorMixin, Estimator):
         model = read(state, "coefficients", k, n), read(state, "intercepts", k)
         solution = Solution(*model, read(state, "loss_curve", -1), True, errors)
         self._keep(solution, is_flat, progress, str(state["device"]))
+        self._import_calibration(state, k)
 
 
 def _training_rows(
