@@ -5,6 +5,8 @@ from gpuboost.backends import CHOICE as _CHOICE
 from gpuboost.data.dataset import Dataset as Dataset
 from gpuboost.estimators.classifier import GPUBoostClassifier as GPUBoostClassifier
 from gpuboost.estimators.cross_validation import cv as cv
+from gpuboost.estimators.importing import from_xgboost as from_xgboost
+from gpuboost.estimators.ranker import GPUBoostRanker as GPUBoostRanker
 from gpuboost.estimators.regressor import GPUBoostRegressor as GPUBoostRegressor
 from gpuboost.estimators.xgboost_names import ALTERNATIVES as _ALTERNATIVES
 from gpuboost.linear.estimator import LinearRegression as LinearRegression
@@ -15,6 +17,7 @@ __version__ = "0.1.0"
 backend = _CHOICE.name
 
 XGBClassifier = GPUBoostClassifier
+XGBRanker = GPUBoostRanker
 XGBRegressor = GPUBoostRegressor
 
 

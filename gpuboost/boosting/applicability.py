@@ -24,9 +24,18 @@ _TREE_PARAMETERS = (
     "max_cat_threshold",
 )
 _DART_PARAMETERS = ("rate_drop", "skip_drop", "one_drop", "sample_type", "normalize_type")
+_RANKING_PARAMETERS = (
+    "ndcg_exp_gain",
+    "lambdarank_num_pair_per_sample",
+    "lambdarank_normalization",
+    "lambdarank_score_normalization",
+    "lambdarank_pair_method",
+    "lambdarank_unbiased",
+)
 BOOSTERS_OF: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(_TREE_PARAMETERS, ("gbtree", "dart")),
     **dict.fromkeys(_DART_PARAMETERS, ("dart",)),
+    **dict.fromkeys(("updater", "feature_selector"), ("gblinear",)),
 }
 
 # The objectives and metrics that read each parameter.
@@ -34,6 +43,7 @@ READERS_OF: dict[str, tuple[str, ...]] = {
     "huber_slope": ("reg:pseudohubererror", "mphe"),
     "tweedie_variance_power": ("reg:tweedie", "tweedie-nloglik"),
     "quantile_alpha": ("reg:quantileerror", "quantile"),
+    **dict.fromkeys(_RANKING_PARAMETERS, ("rank:ndcg", "rank:pairwise")),
 }
 
 

@@ -35,6 +35,17 @@ def pseudo_huber(margin: Number, target: Number, slope: Number) -> Pair:
 
 
 @formula
+def absolute_error(margin: Number, target: Number, unused: Number) -> Pair:
+    """There is no curvature: the hessian counts rows, and leaves are refitted afterwards."""
+    return where(margin > target, 1.0, where(margin < target, -1.0, 0.0)), 1.0
+
+
+@formula
+def pinball(margin: Number, target: Number, alpha: Number) -> Pair:
+    return where(margin < target, -alpha, 1.0 - alpha), 1.0
+
+
+@formula
 def squared_log_error(margin: Number, target: Number, unused: Number) -> Pair:
     shifted = maximum(margin + 1.0, 1e-6)
     error = log(shifted / (target + 1.0))

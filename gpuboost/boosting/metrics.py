@@ -1,17 +1,21 @@
-"""Evaluation metrics, under XGBoost's names. All are computed on the device, order-independently."""
+"""Evaluation metrics, under XGBoost's names, computed on the device and order-independently."""
 
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuboost.backends import Array
 from gpuboost.backends.portable import Formula, Number, exp, formula, log, maximum, sqrt, where
-from gpuboost.boosting.objectives import Objective, as_given, call_with_weights
+from gpuboost.boosting.curves import Area
+from gpuboost.boosting.objectives import LambdaMART, Objective, as_given, call_with_weights
+from gpuboost.boosting.quantiles import read_alphas
+from gpuboost.boosting.rank_metrics import NDCG, AveragePrecision, PerQuery, Precision
 from gpuboost.boosting.rows import Rows
 
 _LEAST_PROBABILITY = 1e-16
@@ -147,40 +151,100 @@ def _custom(function: Callable[..., Any], rows: Rows, predictions: Array) -> flo
     return float(call_with_weights(function, rows, as_given(rows, predictions)))
 
 
+_AREAS = ("auc", "aucpr")
+_WHOLE_QUERY = 2**31 - 1
+# Each with how many places it looks at unless its name says.
+_BY_QUERY = {
+    "ndcg": (NDCG, _WHOLE_QUERY),
+    "map": (AveragePrecision, _WHOLE_QUERY),
+    "pre": (Precision, 32),
+}
+
+
+def _prepared(prepare: Callable[[Rows], Any]) -> Callable[[Rows, Array], float]:
+    """A metric that works out once, for each set, all that does not depend on the predictions."""
+    scorer_for = cache(prepare)
+    return lambda rows, predictions: scorer_for(rows).score(predictions)
+
+
+def _query_metric(name: str, base: str, objective: Objective) -> Metric:
+    kind, top = _BY_QUERY[base]
+    match = re.fullmatch(r"(?:@([1-9]\d{0,8}))?(-?)", name.removeprefix(base))
+    if match is None:
+        raise ValueError(f"eval_metric {name!r} needs a whole number above 0 after the @")
+    options = int(match[1] or top), 0.0 if match[2] else 1.0, objective.settings.ndcg_exp_gain
+    return Metric(name, _prepared(lambda rows: kind(rows, *options)), maximize=True)
+
+
+def _pointwise_metric(name: str, base: str, objective: Objective) -> Metric:
+    kind, value = _POINTWISE[base], _parameter_of(name, base, objective)
+    if base == "tweedie-nloglik":
+        if not 1 < value < 2:
+            raise ValueError(f"eval_metric {name!r} needs a power above 1 and below 2")
+        name = f"{base}@{value:g}" if name == base else name
+    if base == "quantile" and len(value := read_alphas(value)) not in (1, objective.n_outputs):
+        raise ValueError(f"eval_metric {name!r} needs one quantile_alpha, or one for each output")
+    if base == "mphe" and not value > 0:
+        raise ValueError(f"eval_metric {name!r} needs a slope above 0")
+    parameters = np.resize(np.asarray(value, np.float64), objective.n_outputs)
+    return Metric(name, partial(_pointwise, kind, parameters))
+
+
+def _parameter_of(name: str, base: str, objective: Objective) -> Any:
+    default = _POINTWISE[base].parameter
+    if name == base:
+        return getattr(objective.settings, default) if isinstance(default, str) else default
+    if not default:
+        raise ValueError(f"eval_metric {name!r} should be just {base!r}")
+    try:
+        return float(name.removeprefix(f"{base}@"))
+    except ValueError:
+        raise ValueError(f"eval_metric {name!r} needs a number after the @") from None
+
+
+def _suitable_names(objective: Objective) -> list[str]:
+    if isinstance(objective, LambdaMART):
+        return [*_BY_QUERY]
+    if objective.link == "softmax":
+        return [*_MULTICLASS, *_AREAS]
+    areas = () if objective.link.startswith("sorted") else _AREAS
+    return [*_POINTWISE, *areas, *(_BY_QUERY if objective.n_outputs == 1 else ())]
+
+
 def _named(name: str, objective: Objective) -> Metric:
-    base, _, argument = name.partition("@")
-    multiclass = objective.link == "softmax"
-    if multiclass and name in _MULTICLASS:
+    base, known = name.partition("@")[0].removesuffix("-"), _suitable_names(objective)
+    if base in known and base in _BY_QUERY:
+        return _query_metric(name, base, objective)
+    if base in known and base in _POINTWISE:
+        return _pointwise_metric(name, base, objective)
+    if name not in known:
+        raise ValueError(
+            f"eval_metric {name!r} does not suit {objective.name}. Choose from {', '.join(known)}."
+        )
+    if name in _MULTICLASS:
         return Metric(name, _MULTICLASS[name])
-    if not multiclass and (kind := _POINTWISE.get(base)) and (kind.parameter or not argument):
-        value: Any = kind.parameter
-        if argument:
-            try:
-                value = float(argument)
-            except ValueError:
-                raise ValueError(f"eval_metric {name!r} needs a number after the @") from None
-        elif isinstance(value, str) and (value := getattr(objective.settings, value)) is None:
-            raise ValueError(f"eval_metric {name!r} needs {kind.parameter}")
-        if base == "tweedie-nloglik" and not argument:
-            name = f"{base}@{value:g}"
-        parameters = np.resize(np.asarray(value, np.float64), objective.n_outputs)
-        return Metric(name, partial(_pointwise, kind, parameters))
-    known = ", ".join(_MULTICLASS if multiclass else _POINTWISE)
-    raise ValueError(f"eval_metric {name!r} does not suit {objective.name}. Choose from {known}.")
+    options = objective.n_outputs, objective.link == "softmax", name == "aucpr"
+    return Metric(name, _prepared(lambda rows: Area(rows, *options)), maximize=True)
+
+
+def _users_own(function: Callable[..., Any], objective: Objective) -> Metric:
+    name = getattr(function, "__name__", type(function).__name__)
+    if isinstance(objective, LambdaMART):
+        return Metric(name, _prepared(partial(PerQuery, function)))
+    return Metric(name, partial(_custom, function))
 
 
 def make_metrics(objective: Objective) -> list[Metric]:
     """The metrics that the settings ask for. Early stopping watches the last."""
-    wanted = objective.settings.eval_metric or objective.loss.metric
+    wanted = objective.settings.eval_metric or objective.metric
     metrics = []
     for item in wanted if isinstance(wanted, list | tuple) else [wanted]:
         if isinstance(item, str):
             metrics.append(_named(item, objective))
         elif callable(item):
-            name = getattr(item, "__name__", type(item).__name__)
-            metrics.append(Metric(name, partial(_custom, item)))
+            metrics.append(_users_own(item, objective))
         else:
             raise ValueError(f"eval_metric must hold names or functions, not {item!r}")
     if callable(wanted):  # XGBoost reports the objective's own metric before a function
-        metrics.insert(0, _named(objective.loss.metric, objective))
+        metrics.insert(0, _named(objective.metric, objective))
     return metrics

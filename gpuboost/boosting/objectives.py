@@ -9,18 +9,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.backends import Array, placed_like
+from gpuboost.backends.hashing import mix
 from gpuboost.backends.portable import Formula
 from gpuboost.backends.structures import Bins, Growth
 from gpuboost.boosting import derivatives
-from gpuboost.boosting.links import margin_of
+from gpuboost.boosting.links import margin_of, quantile_link, sorted_places
 from gpuboost.boosting.parameters import Parameters
+from gpuboost.boosting.quantiles import LeafRefitter, read_alphas, target_quantiles
+from gpuboost.boosting.ranking import check_grades, plan_pairs
 from gpuboost.boosting.rows import Rows
 
 LARGEST_TARGET = 1e60  # its square, times any sum of weights, is still a float
+_TIE_STREAM = 2**63 + 2  # beyond any tree's number, so that it shares no draws with trees
 
 
 class Loss(NamedTuple):
-    derivatives: Formula
+    derivatives: Formula | None  # None if they depend on other rows
     link: str
     metric: str
     parameter: str | None = None  # the setting that is the formula's third argument
@@ -31,6 +35,8 @@ class Loss(NamedTuple):
 _ABOVE_ZERO, _ABOVE_MINUS_ONE = np.nextafter(0, 1), np.nextafter(-1, 0)
 LOSSES = {
     "reg:squarederror": Loss(derivatives.squared_error, "identity", "rmse"),
+    "reg:absoluteerror": Loss(derivatives.absolute_error, "identity", "mae"),
+    "reg:quantileerror": Loss(derivatives.pinball, "identity", "quantile"),
     "reg:pseudohubererror": Loss(derivatives.pseudo_huber, "identity", "mphe", "huber_slope"),
     "reg:squaredlogerror": Loss(
         derivatives.squared_log_error, "identity", "rmsle", None, _ABOVE_MINUS_ONE
@@ -42,6 +48,8 @@ LOSSES = {
     "binary:logistic": Loss(derivatives.logistic, "logistic", "logloss", "scale_pos_weight", 0, 1),
     "multi:softprob": Loss(derivatives.softmax, "softmax", "mlogloss"),
     "multi:softmax": Loss(derivatives.softmax, "softmax", "mlogloss"),
+    "rank:ndcg": Loss(None, "identity", "ndcg"),
+    "rank:pairwise": Loss(None, "identity", "ndcg"),
 }
 
 
@@ -51,7 +59,7 @@ class Objective:
     def __init__(self, name: str, n_outputs: int, settings: Parameters) -> None:
         self.name, self.n_outputs, self.settings = name, n_outputs, settings
         self.loss = LOSSES[name]
-        self.link = self.loss.link
+        self.link, self.metric = self.loss.link, self.loss.metric
         value = getattr(settings, self.loss.parameter) if self.loss.parameter else 0
         self.parameters = np.full(n_outputs, value, np.float64)
         self._offsets: Array = None
@@ -100,18 +108,19 @@ class Objective:
 
     def fill(self, rows: Rows, outputs: slice, gradients: Array) -> None:
         """Write these outputs' weighted derivatives to `gradients` (outputs, rows, 2)."""
-        targets = rows.targets if len(rows.targets) == 1 else rows.targets[outputs]
         rows.backend.evaluate(
             self.loss.derivatives,
             rows.margins[outputs],
             self._offsets,
-            targets,
+            rows.targets_of(outputs),
             self._parameters[outputs],
             rows.weights,
             gradients,
         )
 
-    def refit_leaves(self, rows: Rows, outputs: slice, bins: Bins, growth: Growth) -> None:
+    def refit_leaves(
+        self, rows: Rows, outputs: slice, bins: Bins, growth: Growth, n_nodes: int
+    ) -> None:
         """A chance to change `growth.values` before the new trees are added to the margins."""
 
 
@@ -127,6 +136,59 @@ class Softmax(Objective):
 
     def start_round(self, rows: Rows, number: int) -> None:
         self._offsets = rows.backend.log_sum_exp(rows.margins)
+
+
+class PseudoHuber(Objective):
+    def _best_constant(self, rows: Rows) -> np.ndarray:
+        return target_quantiles(rows, np.full(self.n_outputs, 0.5))
+
+
+class Quantile(Objective):
+    """The absolute and pinball losses. Gradients choose the splits, and quantiles the leaves."""
+
+    def __init__(self, name: str, n_outputs: int, settings: Parameters) -> None:
+        super().__init__(name, n_outputs, settings)
+        self.parameters = np.full(n_outputs, 0.5)
+        if name == "reg:quantileerror":
+            self.parameters = read_alphas(settings.quantile_alpha)
+            self.link = quantile_link(self.parameters)
+        self._refitter: LeafRefitter | None = None
+
+    def _best_constant(self, rows: Rows) -> np.ndarray:
+        return target_quantiles(rows, self.parameters)
+
+    def refit_leaves(
+        self, rows: Rows, outputs: slice, bins: Bins, growth: Growth, n_nodes: int
+    ) -> None:
+        self._refitter = self._refitter or LeafRefitter(rows, growth)
+        self._refitter.refit(outputs, self._parameters[outputs], bins, growth, n_nodes)
+
+
+class LambdaMART(Objective):
+    """Pairs of rows within queries. On a cluster, each query lies wholly with one worker."""
+
+    def __init__(self, name: str, n_outputs: int, settings: Parameters) -> None:
+        super().__init__(name, n_outputs, settings)
+        self.metric = f"ndcg@{settings.lambdarank_num_pair_per_sample}"
+
+    def check_targets(self, targets: Array, name: str) -> None:
+        super().check_targets(targets, name)
+        if self.name == "rank:ndcg":
+            check_grades(targets, self.settings.ndcg_exp_gain, name)
+
+    def _best_constant(self, rows: Rows) -> np.ndarray:
+        return np.zeros(1)
+
+    def start(self, rows: Rows) -> None:
+        self._queries, self._pairing = plan_pairs(rows, self.settings, self.name == "rank:ndcg")
+
+    def start_round(self, rows: Rows, number: int) -> None:
+        with np.errstate(over="ignore"):
+            self._key = mix(mix(int(self.settings.random_state) % 2**64, _TIE_STREAM), number)
+
+    def fill(self, rows: Rows, outputs: slice, gradients: Array) -> None:
+        scores, out = rows.margins[0], gradients[0]
+        rows.backend.lambda_gradients(self._queries, self._pairing, scores, self._key, out)
 
 
 class Custom(Objective):
@@ -176,8 +238,23 @@ def call_with_weights(function: Callable[..., Any], rows: Rows, predictions: Arr
     return function(targets, predictions)
 
 
+_KINDS: dict[str, type[Objective]] = {
+    "reg:pseudohubererror": PseudoHuber,
+    **dict.fromkeys(("reg:absoluteerror", "reg:quantileerror"), Quantile),
+    **dict.fromkeys(("multi:softprob", "multi:softmax"), Softmax),
+    **dict.fromkeys(("rank:ndcg", "rank:pairwise"), LambdaMART),
+}
+
+
+def check_link(name: str, link: str, n_outputs: int) -> None:
+    """Refuse a model file's link if its objective could not have given it."""
+    if name == "reg:quantileerror" and link != "identity":
+        sorted_places(link, n_outputs)
+    elif link != LOSSES[name].link:
+        raise ValueError(f"{name} cannot have the link {link!r}")
+
+
 def make_objective(name: str, n_outputs: int, settings: Parameters) -> Objective:
     if callable(settings.objective):
         return Custom(name, n_outputs, settings)
-    kind = Softmax if LOSSES[name].link == "softmax" else Objective
-    return kind(name, n_outputs, settings)
+    return _KINDS.get(name, Objective)(name, n_outputs, settings)

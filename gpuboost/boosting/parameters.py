@@ -63,6 +63,7 @@ _FEATURE_TYPES = Rule(
 _NO_FEATURE_WEIGHTS = Rule(
     "left unset (columns are sampled evenly; drop or repeat columns of X instead)", lambda x: False
 )
+_NO_POSITION_BIAS = Rule("left unset (position bias is not estimated)", lambda x: False)
 
 ALIASES = {
     "eta": "learning_rate",
@@ -83,7 +84,7 @@ class Parameters:
     n_estimators: Any = _unset(100, _whole(0))
     learning_rate: Any = _unset(0.3, _NOT_NEGATIVE)
     objective: Any = None
-    booster: Any = _unset("gbtree", _one_of("gbtree", "dart"))
+    booster: Any = _unset("gbtree", _one_of("gbtree", "dart", "gblinear"))
     base_score: Any = None
 
     max_depth: Any = _unset(6, _whole(0))
@@ -110,12 +111,21 @@ class Parameters:
     one_drop: Any = _unset(False, _FLAG)
     sample_type: Any = _unset("uniform", _one_of("uniform", "weighted"))
     normalize_type: Any = _unset("tree", _one_of("tree", "forest"))
+    updater: Any = _unset("coord_descent", _one_of("coord_descent", "shotgun"))
+    feature_selector: Any = _unset("cyclic", _one_of("cyclic"))
 
     scale_pos_weight: Any = _unset(1.0, _POSITIVE)
     class_weight: Any = None
     huber_slope: Any = _unset(1.0, _POSITIVE)
     tweedie_variance_power: Any = _unset(1.5, _number("above 1 and below 2", lambda x: 1 < x < 2))
     quantile_alpha: Any = None
+    ndcg_exp_gain: Any = _unset(True, _FLAG)
+    lambdarank_num_pair_per_sample: Any = _unset(32, _whole(1))
+    lambdarank_normalization: Any = _unset(True, _FLAG)
+    lambdarank_score_normalization: Any = _unset(True, _FLAG)
+    lambdarank_pair_method: Any = _unset("topk", _one_of("topk"))
+    lambdarank_unbiased: Any = _unset(False, _one_of(False))
+    lambdarank_bias_norm: Any = _unset(None, _NO_POSITION_BIAS)
 
     eval_metric: Any = None
     early_stopping_rounds: Any = _unset(0, _whole(0))
@@ -187,6 +197,8 @@ def with_defaults(given: dict[str, Any]) -> Parameters:
     }
     if given.get("objective") == "count:poisson":
         defaults["max_delta_step"] = 0.7
+    if given.get("booster") == "gblinear":
+        defaults |= {"learning_rate": 0.5, "reg_lambda": 0.0}
     settings = Parameters(**defaults | given)
     if settings.feature_types is not None:
         settings.categorical_features = [kind == "c" for kind in settings.feature_types]

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from functools import cached_property
 
 import numpy as np
 
 from gpuboost.backends import Array, Backend
 from gpuboost.backends.portable import Formula
+from gpuboost.backends.records import UNIT_RANGE
 from gpuboost.boosting.sums import exact_sum
 from gpuboost.cluster import Cluster
 from gpuboost.data.examples import Examples
@@ -37,6 +39,20 @@ class Rows:
     @cached_property
     def total_weight(self) -> float:
         return self.total_rows if self.weights is None else self.total(self.weights)
+
+    @cached_property
+    def weight_unit(self) -> float:
+        """The power of two in which all weights add up to a whole number near 2^52."""
+        return math.ldexp(1.0, max(math.frexp(self.total_weight)[1] - 52, -UNIT_RANGE))
+
+    def whole_weights(self) -> Array:
+        """(rows,) int64, in `weight_unit`."""
+        weights = self.backend.xp.ones(self.n_rows) if self.weights is None else self.weights
+        return self.backend.xp.rint(weights / self.weight_unit).astype(np.int64)
+
+    def targets_of(self, outputs: slice) -> Array:
+        """These outputs' columns of targets, or the one that they share."""
+        return self.targets if len(self.targets) == 1 else self.targets[outputs]
 
     def total(self, values: Array) -> float:
         return exact_sum(self.backend, values, self.cluster)

@@ -80,7 +80,7 @@ class TreeBooster:
             objective.fill(train, outputs, gradients)
             first_number = self.n_rounds * objective.n_outputs + outputs.start
             n_nodes = grow(train, self._bins[0], self._layout, growth, first_number)
-            objective.refit_leaves(train, outputs, self._bins[0], growth)
+            objective.refit_leaves(train, outputs, self._bins[0], growth, n_nodes)
             for rows, bins in zip(self._sets, self._bins, strict=True):
                 train.backend.add_trees(bins, trees, rows.margins[outputs])
             self._keep(growth, n_nodes)

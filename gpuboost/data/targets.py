@@ -82,6 +82,15 @@ def learn_labels(y: Any, n_rows: int) -> tuple[np.ndarray, Array]:
                 f"Unknown label type: continuous. y holds {column.first(code)}, but a classifier "
                 "needs classes. Use a regressor, or turn the labels into whole numbers or strings."
             )
+    return _sorted_codes(column, used, dtype)
+
+
+def learn_codes(values: Any, n_rows: int, name: str) -> tuple[np.ndarray, Array]:
+    """As `learn_labels`, for identifiers, which may be any values."""
+    return _sorted_codes(*_read_labels(values, n_rows, name))
+
+
+def _sorted_codes(column: Coded, used: dict[int, Any], dtype: Any) -> tuple[np.ndarray, Array]:
     labels = list(dict.fromkeys(used.values()))
     try:
         labels.sort()

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from gpuboost.boosting.boosters import MODEL_KINDS, Model
-from gpuboost.boosting.objectives import LOSSES
+from gpuboost.boosting.objectives import check_link
 from gpuboost.boosting.parameters import Parameters
 from gpuboost.boosting.scoreboard import Log
 from gpuboost.boosting.stopping import Best
@@ -105,8 +105,6 @@ class BoostedState(Parameters, Estimator):
 
     def _import_state(self, state: dict[str, Any]) -> None:
         objective, link = state["objective"], state["link"]
-        if link not in (LOSSES[objective].link, "sorted"):
-            raise ValueError(f"{objective} cannot have the link {link!r}")
         log = {
             name: {
                 metric: array_from(curve, np.float64, name=metric, finite=False).tolist()
@@ -120,6 +118,7 @@ class BoostedState(Parameters, Estimator):
             best = Best(int(pair[0]), float(pair[1]))
         kind = next((own for own in MODEL_KINDS.values() if own.key in state), MODEL_KINDS[Forest])
         model = kind.from_dict(state[kind.key], self.schema_)
+        check_link(objective, link, model.n_outputs)
         if entry := state.get("unfinished"):
             best_model = entry["best_model"] and kind.from_dict(entry["best_model"], self.schema_)
             unfinished = Unfinished(

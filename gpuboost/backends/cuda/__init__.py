@@ -18,4 +18,6 @@ from gpuboost.backends.cuda.memory import (
 )
 from gpuboost.backends.cuda.planting import count_exponents, plant, start_roots
 from gpuboost.backends.cuda.prediction import add_trees
+from gpuboost.backends.cuda.quantiles import select_quantiles, settle_leaves
+from gpuboost.backends.cuda.ranking import lambda_gradients, rank_rows
 from gpuboost.backends.cuda.shap import add_contributions

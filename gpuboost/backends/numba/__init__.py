@@ -7,8 +7,11 @@ from gpuboost.backends.numba.elementwise import evaluate, log_sum_exp, sum_limbs
 from gpuboost.backends.numba.partitioning import make_splits
 from gpuboost.backends.numba.planting import count_exponents, plant, start_roots
 from gpuboost.backends.numba.prediction import add_trees
+from gpuboost.backends.numba.quantiles import select_quantiles, settle_leaves
+from gpuboost.backends.numba.ranking import lambda_gradients, rank_rows
 from gpuboost.backends.numba.scratch import growth_scratch
 from gpuboost.backends.numba.searching import find_splits
+from gpuboost.backends.numba.shap import add_contributions
 from gpuboost.backends.numba.threads import Session
 from gpuboost.backends.numpy.memory import (
     batch_budget,

@@ -20,3 +20,6 @@ from gpuboost.backends.numpy.memory import (
 )
 from gpuboost.backends.numpy.planting import count_exponents, growth_scratch, plant, start_roots
 from gpuboost.backends.numpy.prediction import add_trees
+from gpuboost.backends.numpy.quantiles import select_quantiles, settle_leaves
+from gpuboost.backends.numpy.ranking import lambda_gradients, rank_rows
+from gpuboost.backends.numpy.shap import add_contributions
