@@ -118,3 +118,23 @@ UNIT_RANGE = 900  # a unit's exponent stays within plus or minus this
 
 # Exact sums: a value is cut into this many integers of this many bits.
 LIMBS, LIMB_BITS = 3, 30
+
+# One stop at a split on a depth-first tour of a tree; see gpuboost/model/shap.py. A tour stops on
+# arriving, and again on coming back from each child that is not a leaf.
+VISIT = _record(
+    left_value=np.float64,  # where that child is a leaf
+    right_value=np.float64,
+    feature=np.int32,  # as in ROUTE
+    split=np.uint32,
+    kind=np.uint32,
+    flags=np.int32,
+    depth=np.int32,
+    earlier=np.int32,  # the depth of the last split above on the same feature, or -1
+    table=np.int32,  # the split's row of the tables
+    output=np.int32,
+)
+VISIT_ARRIVES, VISIT_TO_LEFT, VISIT_TO_RIGHT = 1, 2, 4  # with neither way, the split is finished
+VISIT_LEFT_LEAF, VISIT_RIGHT_LEAF, VISIT_RIGHT_OF_EARLIER = 8, 16, 32
+# What a row does at a split. It has strayed if a split above on that feature sent it elsewhere.
+ROW_STRAYED, ROW_WENT_LEFT, ROW_WENT_RIGHT = 0, 1, 2
+SHAP_POINTS = 3  # quadrature points in one pass, enough for six features on a path

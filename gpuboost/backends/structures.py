@@ -54,6 +54,15 @@ class Trees(NamedTuple):
     sets: Array  # uint32 words, or None without categorical features
 
 
+class Tours(NamedTuple):
+    """Depth-first tours of the trees that have a split, for SHAP values."""
+
+    starts: Array  # (tours + 1,) int64
+    visits: Array  # VISIT
+    sets: Array  # as in Trees
+    deepest: int  # the greatest depth of a split
+
+
 class Growth(NamedTuple):
     """The state of the trees that grow together, one for each of some outputs."""
 

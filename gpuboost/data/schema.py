@@ -45,10 +45,12 @@ class Schema:
         encodings: dict[int, Encoding] | None = None,
         missing: Level = NAN,
         numbered: bool = False,
+        dense_only: bool = False,
     ) -> None:
         self.n_features, self.names, self.missing = n_features, names, missing
         self.encodings = encodings or {}  # by position; plain numbers need none
         self.numbered = numbered  # whether the columns had pandas' default labels 0, 1, 2...
+        self.dense_only = dense_only  # from XGBoost, which reads sparse tables otherwise
         self._recoded = [j for j, encoding in self.encodings.items() if encoding.kind != "empty"]
         self._plain = not self._recoded and missing != missing
 
@@ -125,6 +127,11 @@ class Schema:
         return [self.encodings[j] if levels else None for j, levels in enumerate(self.levels)]
 
     def _sparse_table(self, matrix: Any) -> Table:
+        if self.dense_only:
+            raise ValueError(
+                "This model came from XGBoost, where a sparse matrix's absent entries are missing; "
+                "here they are zeros. Use from_xgboost(path, missing=0), or make X dense."
+            )
         if self.missing == 0 and not self._recoded:
             return sparse.MissingZerosTable(matrix)
         table = sparse.SparseTable(matrix, self.missing)
@@ -151,7 +158,7 @@ class Schema:
             "numbered": self.numbered,
             "missing": None if self.missing != self.missing else level_to_json(self.missing),
             "columns": columns,
-        }
+        } | ({"dense_only": True} if self.dense_only else {})
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Schema:
@@ -171,14 +178,15 @@ class Schema:
                 raise ValueError(f"the column position {shown(position)} is repeated or not valid")
             encodings[position] = Encoding.from_dict(column, describe(names, position))
         missing = NAN if data["missing"] is None else level_from_json(data["missing"])
-        return cls(n_features, names, encodings, missing, bool(data["numbered"]))
+        flags = bool(data["numbered"]), bool(data.get("dense_only"))
+        return cls(n_features, names, encodings, missing, *flags)
 
 
 def learn_schema(
     X: Any, categorical_features: Any = None, missing: Any = NAN
 ) -> tuple[Schema, Table]:
     """The schema of a training table, and the table as that schema reads it."""
-    missing = _checked_marker(missing)
+    missing = checked_marker(missing)
     frame = open_frame(X)
     shape = frame.n_rows, frame.n_columns
     for size, unit in zip(shape, ("sample", "feature"), strict=True):
@@ -226,7 +234,7 @@ def learn_schema(
     return schema_of(encodings), ColumnTable(columns, frame.n_rows, view)
 
 
-def _checked_marker(missing: Any) -> Level:
+def checked_marker(missing: Any) -> Level:
     if missing is None or (isinstance(missing, (float, np.floating)) and math.isnan(missing)):
         return NAN
     if not isinstance(missing, (Real, Decimal, str)):

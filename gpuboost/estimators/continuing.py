@@ -54,7 +54,8 @@ def widen(schema: Schema, model: Model, X: Any, categorical_features: Any) -> tu
             "only trees can take on new ones. Fit a new model."
         )
     encodings = schema.encodings | changed
-    wider = Schema(schema.n_features, schema.names, encodings, schema.missing, schema.numbered)
+    flags = schema.numbered, schema.dense_only
+    wider = Schema(schema.n_features, schema.names, encodings, schema.missing, *flags)
     return wider, _recoded(model, schema, changed)
 
 

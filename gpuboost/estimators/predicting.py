@@ -37,7 +37,8 @@ class Predicting(BoostedState):
         """`X`, which may be a Dataset. Without `validate_features`, columns go by position."""
         schema = self.schema_
         if not validate_features and type(X) is not np.ndarray:
-            schema = Schema(schema.n_features, None, schema.encodings, schema.missing)
+            reading = schema.encodings, schema.missing, False, schema.dense_only
+            schema = Schema(schema.n_features, None, *reading)
         return read_table(schema, X)
 
     def _rounds(self, iteration_range: IterationRange) -> Any:

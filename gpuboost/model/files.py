@@ -58,7 +58,7 @@ _FOREST_DTYPES = {
     "level_starts": np.int64,
     "levels": np.int32,
 }
-_DAMAGE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
+DAMAGE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
 
 def save_model(model: Any, path: FilePath) -> None:
@@ -86,7 +86,7 @@ def load_model(path: FilePath) -> Any:
         model = _estimator_from(document)
         model.schema_ = Schema.from_dict(document["schema"])
         model._import_state(document["state"])
-    except _DAMAGE as error:
+    except DAMAGE as error:
         cause = f"it lacks the entry {error}" if isinstance(error, KeyError) else error
         raise ValueError(f"Cannot load the model file {os.fspath(path)!r}: {cause}") from error
     fall_back_from_absent_gpu(model)
