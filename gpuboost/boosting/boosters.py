@@ -9,10 +9,12 @@ import numpy as np
 
 from gpuboost.backends import Backend
 from gpuboost.boosting.dart_booster import DartBooster
+from gpuboost.boosting.linear_booster import LinearBooster
 from gpuboost.boosting.tree_booster import TreeBooster
 from gpuboost.data.schema import Schema
 from gpuboost.model import files
 from gpuboost.model.forest import Forest
+from gpuboost.model.linear import LinearModel, LinearPredictor
 from gpuboost.model.prediction import Predictor
 
 
@@ -59,7 +61,9 @@ class ModelKind(NamedTuple):
 BOOSTERS: dict[str, tuple[Callable[..., Booster], type]] = {
     "gbtree": (TreeBooster, Forest),
     "dart": (DartBooster, Forest),
+    "gblinear": (LinearBooster, LinearModel),
 }
 MODEL_KINDS: dict[type, ModelKind] = {
     Forest: ModelKind("forest", Predictor, files.forest_to_dict, files.forest_from_dict),
+    LinearModel: ModelKind("linear", LinearPredictor, LinearModel.to_dict, LinearModel.from_dict),
 }

@@ -21,6 +21,7 @@ from gpuboost.data.schema import Schema, learn_schema
 from gpuboost.data.table import ALL, Table
 from gpuboost.data.targets import numeric_targets, row_weights
 from gpuboost.estimators.base import Estimator
+from gpuboost.estimators.exporting import LinearExporting
 from gpuboost.estimators.intervals import Intervals
 from gpuboost.linear.columns import in_callers_units, refuse_categories, refuse_non_finite
 from gpuboost.linear.descent import Limits, Progress, SGDSettings, solve_gd, solve_sgd
@@ -44,7 +45,7 @@ def _is_sgd(model: LinearRegression) -> bool:
     return True
 
 
-class LinearRegression(RegressorMixin, Intervals, Estimator):
+class LinearRegression(RegressorMixin, Intervals, LinearExporting, Estimator):
     """Least squares, with an optional ridge penalty, on the GPU or the CPU.
 
     Parameters
@@ -214,7 +215,7 @@ class LinearRegression(RegressorMixin, Intervals, Estimator):
             return solve_normal(problem, alpha, *limits), None
         if self.solver == "gd":
             return solve_gd(problem, alpha, bool(self.standardize), rate, limits), None
-        seed = self.random_state or 0
+        seed: Any = self.random_state or 0
         if not isinstance(seed, Integral):
             seed = int.from_bytes(seed.bytes(8), "little")
         t0, t1, batch_size = map(self._number, ("t0", "t1", "batch_size"))
@@ -232,7 +233,7 @@ class LinearRegression(RegressorMixin, Intervals, Estimator):
         self.loss_curve_, self.n_iter_ = solution.losses, len(solution.losses)
         self._standard_errors, self._progress = solution.standard_errors, progress
         self.device_ = device
-        vars(self).pop("calibration_", None)
+        self.__dict__.pop("calibration_", None)
 
     def _number(self, name: str) -> Any:
         """A checked numeric parameter as a Python number, or None for "auto"."""

@@ -49,7 +49,8 @@ def run_passes(m, n, stored, real, is_sparse):
 
 @pytest.mark.parametrize("case", CASES, ids=str)
 @pytest.mark.parametrize("name", ["cuda", "numba"])
-def test_passes_match_the_specification(switch_backend, name, case):
+def test_passes_match_the_specification(switch_backend, monkeypatch, name, case):
+    monkeypatch.setattr(backends.load("numba.linear"), "_FEW_CELLS", 0)
     switch_backend("numpy")
     expected = run_passes(*case)
     switch_backend(name)

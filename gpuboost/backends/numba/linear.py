@@ -9,11 +9,11 @@ from scipy import sparse
 
 from gpuboost.backends import Array
 from gpuboost.backends.hashing import shuffled
+from gpuboost.backends.numba import linear_gradient
 from gpuboost.backends.numba.compiling import inlined
 from gpuboost.backends.numba.intrinsics import prefetch
 from gpuboost.backends.numba.linear_gradient import (  # noqa: F401
     descend,
-    gradient_sums,
     padded_zeros,
     sgd_epoch,
     task_count,
@@ -35,6 +35,7 @@ from gpuboost.backends.numba.vectors import (
 from gpuboost.backends.numpy import linear as specification
 from gpuboost.backends.numpy.linear import Rows, burst_length, resident  # noqa: F401
 
+_FEW_CELLS = 8192  # NumPy is as quick on fewer, and a first direct solve then compiles nothing
 _PREFETCH_CELLS = 1024
 _LANES = VECTOR_BYTES // 8
 _PANEL = 3 * _LANES  # a tile of cross products is four rows of three vectors
@@ -81,14 +82,19 @@ def _predict(
 
 
 def linear_predict(matrix: Any, coefficients: Array) -> Array:
-    if sparse.issparse(matrix):
+    if sparse.issparse(matrix) or matrix.size < _FEW_CELLS:
         return specification.linear_predict(matrix, coefficients)
-    models = padded_zeros(*coefficients.shape, np.float64)
+    models = padded_zeros(len(coefficients), matrix.shape[1], np.float64)
     models[:, : matrix.shape[1]] = coefficients
     products = np.empty((len(matrix), len(models)))
     n_tasks = task_count(len(matrix), matrix.size)
     _predict(n_tasks, n_tasks, matrix, models, products)
     return products
+
+
+def gradient_sums(rows: Rows, theta: Array, order: Array | None = None) -> Array:
+    passes = specification if rows.matrix.size < _FEW_CELLS else linear_gradient
+    return passes.gradient_sums(rows, theta, order)
 
 
 @parallel
@@ -209,6 +215,8 @@ def _cross_products(
 
 
 def cross_products(matrix: Array, targets: Array, weights: Array | None, anchor: Array) -> Array:
+    if matrix.size < _FEW_CELLS:
+        return specification.cross_products(matrix, targets, weights, anchor)
     (n_rows, n), size = matrix.shape, len(anchor) + 1
     n_panels = -(-size // _PANEL)
     width = n_panels * _PANEL
