@@ -36,7 +36,8 @@ class Model(Protocol):
 class Booster(Protocol):
     """Made as `TreeBooster` is. It keeps the margins of the evaluation sets current."""
 
-    n_rounds: int
+    @property
+    def n_rounds(self) -> int: ...
 
     def add_round(self) -> None: ...
 

@@ -29,16 +29,11 @@ class Rows:
         self.targets, self.weights = placed(examples.targets), placed(examples.weights)
         self.row_ids = placed(examples.row_ids)
 
-    @cached_property
-    def total_rows(self) -> int:
-        """How many rows have weight."""
-        xp = self.backend.xp
-        local = self.n_rows if self.weights is None else int(xp.count_nonzero(self.weights))
-        return sum(self.cluster.gather(local))
-
-    @cached_property
-    def total_weight(self) -> float:
-        return self.total_rows if self.weights is None else self.total(self.weights)
+        # Not cached properties: Python 3.11 locks those, which deadlocks workers in one process.
+        weights = self.weights
+        with_weight = self.n_rows if weights is None else int(backend.xp.count_nonzero(weights))
+        self.total_rows: int = sum(cluster.gather(with_weight))
+        self.total_weight: float = self.total_rows if weights is None else self.total(weights)
 
     @cached_property
     def weight_unit(self) -> float:

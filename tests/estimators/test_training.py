@@ -42,7 +42,7 @@ def test_a_stop_on_one_worker_ends_all_with_one_machines_model(data, switch_back
     whole = Examples(table, data.y[None], row_ids=np.arange(300))
     stop = SimpleNamespace(after_iteration=lambda model, epoch, _: model.worker and epoch == 4)
     settings = with_defaults(options | {"n_estimators": 50, "callbacks": [stop]})
-    board, barrier = [None, None], Barrier(2, timeout=30)
+    board, barrier = [None, None], Barrier(2, timeout=10)
 
     def work(rank):
         rows, cluster = whole.subset(np.arange(rank, 300, 2)), Threads(rank, board, barrier)
