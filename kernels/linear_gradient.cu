@@ -1,17 +1,18 @@
 // The gradient of least squares on a dense matrix, in one pass.
 //
-// A group of neighbouring threads shares a row. Each thread keeps 64 bytes of it in registers,
-// beside the same columns of the centre, the model and the gradient. So a row is read once, the
-// group adds up its residual, and each thread adds residual * row to its own sums. Two rows are in
-// flight at once. Products are in X's precision, since most cards run float64 32 times slower;
-// sums across warps are in float64 and in a fixed order.
+// A group of neighbouring threads shares a row. Each thread keeps up to 64 bytes of it in
+// registers, beside the same columns of the centre, the model and the gradient. So a row is read
+// once, the group adds up its residual, and each thread adds residual * row to its own sums. Two
+// rows are in flight at once. Products are in X's precision, since most cards run float64 32 times
+// slower; sums across warps are in float64 and in a fixed order.
 //
 // Macros: STORED (X's type), REAL (the type of products), VECTOR (elements to a load).
 // `group` is a power of two up to the block's size, and covers `group * HELD` columns.
 // Dynamic shared memory: 64 bytes a thread.
 
-constexpr int HELD = 64 / sizeof(REAL);
-constexpr int MOST_IN_FLIGHT = 2;
+// Single loads need registers for their addresses, and so hold fewer columns.
+constexpr int HELD = VECTOR == 1 ? 8 : 64 / sizeof(REAL);
+constexpr int IN_FLIGHT = 2;
 constexpr int MOST_THREADS = 512;
 constexpr int MOST_WARPS = MOST_THREADS / WARP;
 
@@ -28,7 +29,7 @@ struct Rows {
 };
 
 struct Scratch {
-  REAL dots[2][MOST_IN_FLIGHT][MOST_WARPS];  // two sets, so that a round needs only one barrier
+  REAL dots[2][IN_FLIGHT][MOST_WARPS];  // two sets, so that a round needs only one barrier
   double scalars[2][MOST_WARPS];
 };
 
@@ -59,7 +60,6 @@ DEVICE void read_row(const Rows& rows, int64 row, REAL (&x)[HELD]) {
   }
 }
 
-template <int IN_FLIGHT>
 DEVICE void add_across_group(REAL (&dots)[IN_FLIGHT], int group, REAL (*exchange)[MOST_WARPS]) {
   for (int step = min(group, WARP) / 2; step; step /= 2) {
 #pragma unroll
@@ -81,7 +81,6 @@ DEVICE void add_across_group(REAL (&dots)[IN_FLIGHT], int group, REAL (*exchange
 }
 
 // Leaves this block's sums over its share of positions [start, stop) for `block_sum` to read.
-template <int IN_FLIGHT>
 DEVICE void accumulate(const Rows& rows, const REAL (&center)[HELD], const double* theta,
                        int64 start, int64 stop, Scratch& scratch, REAL* tile) {
   REAL coefficients[HELD], gradient[HELD] = {};
@@ -161,7 +160,7 @@ DEVICE double block_sum(const Rows& rows, int column, const Scratch& scratch, co
 }
 
 // partials: [n + 2][blocks]
-extern "C" __global__ void __launch_bounds__(MOST_THREADS)
+extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
 linear_gradient(const STORED* __restrict__ matrix, const REAL* __restrict__ center,
                 const REAL* __restrict__ targets, const REAL* __restrict__ weights, long long n,
                 long long group, const long long* __restrict__ order, long long count,
@@ -171,7 +170,7 @@ linear_gradient(const STORED* __restrict__ matrix, const REAL* __restrict__ cent
   const Rows rows = {matrix, targets, weights, order, int(n), int(group)};
   REAL held_center[HELD];
   hold(center, rows, held_center);
-  accumulate<MOST_IN_FLIGHT>(rows, held_center, theta, 0, count, scratch, tile);
+  accumulate(rows, held_center, theta, 0, count, scratch, tile);
   for (int column = threadIdx.x; column < rows.n + 2; column += blockDim.x) {
     partials[int64(column) * gridDim.x + blockIdx.x] = block_sum(rows, column, scratch, tile);
   }
@@ -202,7 +201,7 @@ extern "C" __global__ void linear_step(const double* partials, long long blocks,
 }
 
 // A whole epoch of small batches in one block, since each update must wait for the one before.
-extern "C" __global__ void __launch_bounds__(MOST_THREADS)
+extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
 linear_epoch(const STORED* __restrict__ matrix, const REAL* __restrict__ center,
              const REAL* __restrict__ targets, const REAL* __restrict__ weights, long long n,
              long long group, const long long* __restrict__ order, long long count,
@@ -216,9 +215,7 @@ linear_epoch(const STORED* __restrict__ matrix, const REAL* __restrict__ center,
     REAL held_center[HELD];
     hold(center, rows, held_center);
     const int64 stop = min(start + batch_size, count);
-    // Single loads need more addresses, which leaves no registers for a second row.
-    accumulate<VECTOR == 1 ? 1 : MOST_IN_FLIGHT>(rows, held_center, theta, start, stop, scratch,
-                                                 tile);
+    accumulate(rows, held_center, theta, start, stop, scratch, tile);
     const double rate = first_rate / (1 + slowing * update);
     for (int column = threadIdx.x; column <= rows.n; column += blockDim.x) {
       const double mean = block_sum(rows, column, scratch, tile) / double(batch_size);

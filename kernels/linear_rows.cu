@@ -75,7 +75,7 @@ extern "C" __global__ void linear_scatter(const STORED* values, const int* colum
 }
 
 // A whole epoch in one block. `sums` starts as n + 2 zeros.
-extern "C" __global__ void __launch_bounds__(512)
+extern "C" __global__ void __launch_bounds__(512, 1)
 linear_scatter_epoch(const STORED* values, const int* columns, const long long* starts,
                      long long n, long long group, const REAL* center, const REAL* targets,
                      const REAL* weights, const long long* order, long long count,

@@ -23,7 +23,7 @@ from gpuboost.backends.numpy.linear import (  # noqa: F401
 )
 
 _WARP, _THREADS, _MOST_THREADS = 32, 256, 512
-_HELD_BYTES, _LOAD_BYTES, _IN_FLIGHT = 64, 16, 2  # as in linear_gradient.cu
+_HELD_BYTES, _HELD_SINGLY, _LOAD_BYTES, _IN_FLIGHT = 64, 8, 16, 2  # as in linear_gradient.cu
 # A batch of this many cells is worth the whole card and launches of its own; less is not.
 _LARGE_BATCH_CELLS = 1 << 19
 _PRECISIONS = [("float32", "float32"), ("float32", "float64"), ("float64", "float64")]
@@ -106,9 +106,7 @@ class _Fused:
 
     def __init__(self, rows: Rows, count: int) -> None:
         matrix, self.n, self.group = rows.matrix, len(rows.center), self.group_for(rows)
-        is_aligned = (matrix.data.ptr | self.n * matrix.itemsize) % _LOAD_BYTES == 0
-        vector = _LOAD_BYTES // matrix.itemsize if is_aligned else 1
-        self.variant = _FUSED[matrix.dtype.name, rows.center.dtype.name, vector]
+        self.variant = _FUSED[matrix.dtype.name, rows.center.dtype.name, self.vector_for(matrix)]
         self.arguments = (*rows, self.n, self.group)
         self.threads = max(_THREADS, self.group)
         # At 128 registers a thread, 512 threads fill a multiprocessor.
@@ -117,8 +115,15 @@ class _Fused:
         self.partials = cupy.empty((self.n + 2, self.blocks))
 
     @staticmethod
-    def group_for(rows: Rows) -> int:
-        return _power_of_two(-(-rows.center.nbytes // _HELD_BYTES))
+    def vector_for(matrix: Array) -> int:
+        is_aligned = (matrix.data.ptr | matrix.shape[1] * matrix.itemsize) % _LOAD_BYTES == 0
+        return _LOAD_BYTES // matrix.itemsize if is_aligned else 1
+
+    @classmethod
+    def group_for(cls, rows: Rows) -> int:
+        is_single = cls.vector_for(rows.matrix) == 1
+        held = _HELD_SINGLY if is_single else _HELD_BYTES // rows.center.itemsize
+        return _power_of_two(-(-len(rows.center) // held))
 
     @classmethod
     def fits(cls, rows: Rows) -> bool:
