@@ -1,6 +1,7 @@
 """Gradient boosting and linear regression on CUDA, with the same model on the CPU."""
 
 from gpuboost import callback as callback
+from gpuboost import plot as plot
 from gpuboost.backends import CHOICE as _CHOICE
 from gpuboost.data.dataset import Dataset as Dataset
 from gpuboost.estimators.classifier import GPUBoostClassifier as GPUBoostClassifier
@@ -11,6 +12,8 @@ from gpuboost.estimators.regressor import GPUBoostRegressor as GPUBoostRegressor
 from gpuboost.estimators.xgboost_names import ALTERNATIVES as _ALTERNATIVES
 from gpuboost.linear.estimator import LinearRegression as LinearRegression
 from gpuboost.model.files import load_model as load_model
+from gpuboost.plot import plot_importance as plot_importance
+from gpuboost.plot import plot_tree as plot_tree
 
 __version__ = "0.1.0"
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from gpuboost.data.schema import Schema
+from gpuboost.estimators.display import Displaying
 from gpuboost.model import files
 
 
-class Estimator(BaseEstimator):
+class Estimator(Displaying):
     """A subclass sets `schema_` in `fit`, and implements `_export_state` and `_import_state`."""
 
     schema_: Schema

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuboost.estimators.base import Estimator
 from gpuboost.estimators.predicting import Predicting
-from gpuboost.model.exportable import exported_inputs
+from gpuboost.model.exportable import exportable_forest, exported_inputs
 from gpuboost.model.files import FilePath
 from gpuboost.model.linear import LinearModel
 from gpuboost.model.xgboost_writer import write_xgboost
@@ -58,7 +58,7 @@ class Exporting(Predicting, OnnxExporting):
         if isinstance(model := self.model_, LinearModel):
             graph.add_linear(model.coefficients, model.base_margin + model.bias, True)
         else:
-            graph.add_forest(model)
+            graph.add_forest(exportable_forest(model, self.schema_))
         if is_classifier(self):
             graph.output_classes(self.link_, self.classes_, self.multilabel_)
         else:

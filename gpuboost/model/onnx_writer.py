@@ -10,7 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import gpuboost
 from gpuboost.data.schema import Schema
-from gpuboost.model.exportable import check_columns, exportable_forest
+from gpuboost.model.exportable import check_columns
 from gpuboost.model.files import FilePath, atomic_path
 from gpuboost.model.forest import Forest, starts_of
 from gpuboost.model.topology import Topology
@@ -47,10 +47,10 @@ class Graph:
         self._outputs.append(helper.make_tensor_value_info(name, kind, ["rows", *shape]))
 
     def add_forest(self, forest: Forest) -> None:
-        attributes = _ensemble(exportable_forest(forest, self._schema))
+        """`forest` is from `exportable_forest`."""
         self._n_outputs = forest.n_outputs
         self._margins = self._add(
-            "TreeEnsembleRegressor", self._inputs, domain=_TREES_DOMAIN, **attributes
+            "TreeEnsembleRegressor", self._inputs, domain=_TREES_DOMAIN, **_ensemble(forest)
         )
 
     def add_linear(

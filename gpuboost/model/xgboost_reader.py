@@ -222,6 +222,11 @@ def read_forest(learner: Learner, base: np.ndarray, schema: Schema, codes: Codes
 
 
 def read_linear(learner: Learner, base: np.ndarray, schema: Schema) -> LinearModel:
+    if (base != base[0]).any() and learner["version"] >= [3, 3]:
+        raise ValueError(
+            "gblinear with a base_score for each output is read only up to XGBoost 3.2"
+        )
+    base = np.full_like(base, base[0])  # XGBoost's linear booster gives every output the first
     model, shape = learner["gradient_booster"]["model"], (schema.n_features + 1, len(base))
     weights = _floats(model["weights"], "weights").astype(np.float64).reshape(shape)
     arrays = {"base_margin": base, "bias": weights[-1], "coefficients": weights[:-1].T.ravel()}
@@ -251,4 +256,4 @@ def parse(content: bytes) -> Learner:
         raise ValueError("it is in gpuboost's own format. Open it with gpuboost.load_model.")
     if not isinstance(document, dict) or "learner" not in document:
         raise ValueError("it is not a file from XGBoost's save_model")
-    return document["learner"]
+    return document["learner"] | {"version": document["version"]}

@@ -35,7 +35,6 @@ OBJECTIVE_BLOCKS: dict[str, tuple[str | None, dict[str, Any]]] = {
     "count:poisson": ("poisson_regression_param", {"max_delta_step": 0.7}),
     "multi:softprob": ("softmax_multiclass_param", {"num_class": 0}),
     "rank:ndcg": _RANKING,
-    "rank:map": _RANKING,
     "rank:pairwise": _RANKING,
 }
 
@@ -59,8 +58,7 @@ def write_xgboost(
     objective = "multi:softprob" if n_classes else objective
     base_score, rest = _scalar_base(model.base_margin, link)
     if isinstance(model, LinearModel):
-        check_columns(schema, np.flatnonzero(model.coefficients.any(axis=0)), True)
-        booster = _linear_booster(model, rest)
+        booster = _linear_booster(model, rest, schema)
     else:
         booster = _tree_booster(exportable_forest(model, schema, True), rest, schema.n_features)
     is_categorical = [levels is not None for levels in schema.levels]
@@ -101,7 +99,8 @@ def _within_float32(values: np.ndarray) -> np.ndarray:
     return values
 
 
-def _linear_booster(model: LinearModel, rest: np.ndarray) -> dict[str, Any]:
+def _linear_booster(model: LinearModel, rest: np.ndarray, schema: Schema) -> dict[str, Any]:
+    check_columns(schema, np.flatnonzero(model.coefficients.any(axis=0)), True)
     weights = _floats(_within_float32(np.append(model.coefficients.T, model.bias + rest)))
     return {"name": "gblinear", "model": {"boosted_rounds": model.n_rounds, "weights": weights}}
 
