@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from gpuboost.boosting.parameters import Parameters
+from gpuboost.boosting.parameters import CHOOSABLE, Parameters
 
 _TREE_PARAMETERS = (
     "max_depth",
@@ -45,6 +45,15 @@ READERS_OF: dict[str, tuple[str, ...]] = {
     "quantile_alpha": ("reg:quantileerror", "quantile"),
     **dict.fromkeys(_RANKING_PARAMETERS, ("rank:ndcg", "rank:pairwise")),
 }
+
+
+def choosable_values(settings: Parameters) -> dict[str, Any]:
+    """The CHOOSABLE settings that this booster reads, as Python numbers."""
+    return {
+        name: kind(getattr(settings, name))
+        for name, kind in CHOOSABLE.items()
+        if settings.booster in BOOSTERS_OF.get(name, (settings.booster,))
+    }
 
 
 def refuse_inapplicable(given: dict[str, Any], settings: Parameters, objective: str) -> None:

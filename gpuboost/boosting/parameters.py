@@ -73,6 +73,17 @@ ALIASES = {
     "nthread": "n_jobs",
 }
 
+# What n_estimators="auto" chooses, and `params_` shows.
+CHOOSABLE = {
+    "n_estimators": int,
+    "learning_rate": float,
+    "max_depth": int,
+    "min_child_weight": float,
+    "reg_lambda": float,
+    "subsample": float,
+    "colsample_bynode": float,
+}
+
 
 def _unset(default: Any, rule: Rule = _ANYTHING) -> Any:
     """A parameter that is None until set, and then means `default`."""
@@ -81,7 +92,9 @@ def _unset(default: Any, rule: Rule = _ANYTHING) -> Any:
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class Parameters:
-    n_estimators: Any = _unset(100, _whole(0))
+    n_estimators: Any = field(
+        default="auto", metadata={"default": 100, "rule": _either(_one_of("auto"), _whole(0))}
+    )
     learning_rate: Any = _unset(0.3, _NOT_NEGATIVE)
     objective: Any = None
     booster: Any = _unset("gbtree", _one_of("gbtree", "dart", "gblinear"))
@@ -172,6 +185,8 @@ def given_parameters(source: Parameters) -> dict[str, Any]:
             given[name] = given.pop(alias)
     for name, value in given.items():
         check_value(name, value)
+    if given.get("n_estimators") == "auto":
+        del given["n_estimators"]
     if "feature_types" in given and "categorical_features" in given:
         raise ValueError("Set feature_types or categorical_features, not both")
     return given

@@ -57,7 +57,7 @@ class TreeBooster:
         start = earlier or Forest.empty(objective.base_margin(train))
         self.n_rounds = start.n_rounds
         for rows in sets:
-            _start_margins(rows, start, schema)
+            start_margins(rows, start, schema)
         objective.start(train)
 
         n_bins, n_outputs = int(binner.host.offsets[-1]), objective.n_outputs
@@ -102,7 +102,7 @@ class TreeBooster:
         return self._harvest.forest().rounds(0, n_rounds)
 
 
-def _start_margins(rows: Rows, forest: Forest, schema: Schema) -> None:
+def start_margins(rows: Rows, forest: Forest, schema: Schema) -> None:
     backend, given = rows.backend, rows.examples.base_margin
     if forest.n_trees:
         rows.margins = Predictor(backend, forest, schema).margins(rows.examples.table, given)

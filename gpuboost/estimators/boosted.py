@@ -34,11 +34,13 @@ from gpuboost.estimators.arguments import (
     read_table,
 )
 from gpuboost.estimators.continuing import check_resumable, widen
+from gpuboost.estimators.explaining import Explaining
+from gpuboost.estimators.exporting import Exporting
 from gpuboost.estimators.xgboost_names import BoosterView, XGBoostNames
 from gpuboost.model import files
 
 
-class BoostedEstimator(XGBoostNames):
+class BoostedEstimator(Explaining, Exporting, XGBoostNames):
     """A subclass says how its targets are read, and which objective suits them.
 
     One with other arguments to `fit` passes them to `_fit` in Givens, and extends `_examples`.
@@ -138,7 +140,15 @@ class BoostedEstimator(XGBoostNames):
         objective, n_outputs = self._choose_objective(settings, examples)
         refuse_inapplicable(parameters, settings, objective)
         return Task(
-            objective, n_outputs, settings, self.schema_, examples, numbered(others), earlier
+            objective,
+            n_outputs,
+            settings,
+            self.schema_,
+            examples,
+            numbered(others),
+            earlier,
+            automatic="n_estimators" not in parameters,
+            given=frozenset(parameters),
         )
 
     def _examples(self, table: Table, given: Given, learn: bool) -> Examples:

@@ -14,6 +14,7 @@ from sklearn.base import is_classifier
 from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
 
 from gpuboost import backends
+from gpuboost.automatic import settle_folds
 from gpuboost.backends import to_host
 from gpuboost.boosting.loop import Watch, boost
 from gpuboost.boosting.scoreboard import Log, copy_of
@@ -95,7 +96,8 @@ def cv(
         return CVResult(mean, std, models, splits, *(outcomes[0].best or (None, None)))
 
     with backends.use(settings.device, settings.n_jobs) as backend:
-        run = _InStep([Training(backend, task) for task in tasks])
+        settled = settle_folds(backend, tasks, started)
+        run = _InStep([Training(backend, task) for task in settled])
         result = result_of(boost(run, Watch(verbose, result_of, started)))
     tests = [task.evaluations["test"] for task in tasks]
     return replace(result, predictions=_out_of_fold(result, tests, whole.train.table.n_rows))

@@ -12,7 +12,7 @@ import numpy as np
 
 import gpuboost
 from gpuboost.boosting.objectives import LOSSES
-from gpuboost.boosting.training import Outcome
+from gpuboost.boosting.task import Outcome
 from gpuboost.data.schema import checked_marker
 from gpuboost.data.values import Level, shown
 from gpuboost.linear.columns import refuse_categories

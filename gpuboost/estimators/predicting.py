@@ -13,7 +13,7 @@ from gpuboost import backends
 from gpuboost.backends import Array, Backend
 from gpuboost.boosting.boosters import MODEL_KINDS, Model
 from gpuboost.boosting.links import apply_link
-from gpuboost.boosting.training import check_margin
+from gpuboost.boosting.task import check_margin
 from gpuboost.data.schema import Schema
 from gpuboost.data.table import Table
 from gpuboost.estimators.arguments import read_margin, read_table

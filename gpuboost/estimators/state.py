@@ -9,10 +9,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuboost.boosting.boosters import MODEL_KINDS, Model
 from gpuboost.boosting.objectives import check_link
-from gpuboost.boosting.parameters import Parameters
+from gpuboost.boosting.parameters import CHOOSABLE, Parameters, check_value
 from gpuboost.boosting.scoreboard import Log
 from gpuboost.boosting.stopping import Best
-from gpuboost.boosting.training import Outcome, Unfinished
+from gpuboost.boosting.task import Outcome, Unfinished
 from gpuboost.estimators.base import Estimator
 from gpuboost.model.forest import Forest
 from gpuboost.model.json_values import array_from, array_to_json
@@ -57,6 +57,7 @@ class BoostedState(Parameters, Estimator):
         """Take on a training's result. The schema and targets are set, and nothing else."""
         self.model_, self.objective_, self.link_ = outcome.model, outcome.objective, outcome.link
         self.device_, self.evals_result_ = outcome.device, outcome.log
+        self.params_ = dict(outcome.params)
         if outcome.best:
             self.best_iteration_, self.best_score_ = outcome.best
         if outcome.unfinished:
@@ -71,6 +72,7 @@ class BoostedState(Parameters, Estimator):
             self.evals_result_,
             self._best() if "best_iteration_" in vars(self) else None,
             vars(self).get("unfinished_"),
+            self.params_,
         )
 
     def _export_targets(self) -> dict[str, Any]:
@@ -90,6 +92,7 @@ class BoostedState(Parameters, Estimator):
             "link": outcome.link,
             "targets": self._export_targets(),
             "device": outcome.device,
+            "params": outcome.params,
             "evals_result": {
                 name: {metric: array_to_json(np.array(curve)) for metric, curve in curves.items()}
                 for name, curves in outcome.log.items()
@@ -124,6 +127,10 @@ class BoostedState(Parameters, Estimator):
             unfinished = Unfinished(
                 int(entry["first_round"]), entry["checksum"], best_model or None
             )
-        self._adopt(Outcome(model, objective, link, str(state["device"]), log, best, unfinished))
+        params = {name: CHOOSABLE[name](value) for name, value in state["params"].items()}
+        for name, value in params.items():
+            check_value(name, value)
+        device = str(state["device"])
+        self._adopt(Outcome(model, objective, link, device, log, best, unfinished, params))
         self._import_targets(state["targets"])
         self._check_outputs()

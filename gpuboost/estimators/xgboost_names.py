@@ -9,11 +9,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuboost.backends import to_host
 from gpuboost.boosting.links import apply_link
-from gpuboost.boosting.parameters import given_parameters, with_defaults
+from gpuboost.boosting.parameters import given_parameters
 from gpuboost.estimators.predicting import Predicting
+from gpuboost.model.linear import LinearModel
+from gpuboost.model.wording import feature_names
 
 # Names of XGBoost's module that have no twin here, and what to use.
 ALTERNATIVES = {
+    "to_graphviz": "Use gpuboost.plot.tree.",
     "DMatrix": "Pass the table itself, or a gpuboost.Dataset.",
     "QuantileDMatrix": "Use gpuboost.Dataset.",
     "train": "Use an estimator's fit.",
@@ -39,8 +42,11 @@ class XGBoostNames(Predicting):
         return BoosterView(self)
 
     def get_num_boosting_rounds(self) -> int:
-        """How many rounds `fit` is asked for."""
-        return with_defaults({}).n_estimators if self.n_estimators is None else self.n_estimators
+        """How many rounds `fit` is asked for, or under "auto" how many it kept."""
+        if self.n_estimators not in (None, "auto"):
+            return self.n_estimators
+        check_is_fitted(self)
+        return self.model_.n_rounds
 
     def get_xgb_params(self) -> dict[str, Any]:
         """The booster's own parameters, of those that are set."""
@@ -48,9 +54,19 @@ class XGBoostNames(Predicting):
         return {name: value for name, value in given.items() if name not in _NOT_FOR_THE_BOOSTER}
 
     @property
+    def coef_(self) -> np.ndarray:
+        """The linear booster's coefficients: (features,), or (outputs, features) for several."""
+        if not isinstance(self.model_, LinearModel):
+            raise AttributeError("coef_ is only for booster='gblinear'")
+        coefficients = self.model_.coefficients.copy()
+        return coefficients[0] if len(coefficients) == 1 else coefficients
+
+    @property
     def intercept_(self) -> np.ndarray:
-        """(outputs,): where predictions start, in the units of `base_score`."""
+        """(outputs,): where trees start, in `base_score`'s units; or the linear margin at 0."""
         with self._session() as backend:
+            if isinstance(self.model_, LinearModel):
+                return self.model_.base_margin + self.model_.bias
             margins = self.model_.base_margin.copy()
             if self.link_ not in ("logistic", "exp"):
                 return margins
@@ -76,6 +92,12 @@ class BoosterView:
 
     def num_boosted_rounds(self) -> int:
         return self.estimator.model_.n_rounds
+
+    def get_score(self, *, importance_type: str = "weight") -> dict[str, float]:
+        """The importance of each column that the model uses."""
+        names = feature_names(self.estimator.schema_)
+        scores = self.estimator.importances(importance_type).tolist()
+        return {name: score for name, score in zip(names, scores, strict=True) if score}
 
     def __getattr__(self, name: str) -> Any:
         if name in self._SHARED:

@@ -1,0 +1,79 @@
+"""`n_estimators="auto"`: turning a task into one whose settings suit its data.
+
+See docs/defaults.md.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from gpuboost.automatic.choosing import choose
+from gpuboost.automatic.folds import with_weight
+from gpuboost.automatic.substitution import substitute
+from gpuboost.backends import Backend
+from gpuboost.boosting.stopping import stopping_rule
+from gpuboost.boosting.task import Task, check_task
+
+_LEAST_PATIENCE = 50
+_ROOM_FOR_STOPPING = 2  # how many times the chosen rounds an evaluation set may ask for
+
+
+def settle(backend: Backend, task: Task, started: float) -> Task:
+    """The task as it is to be trained. `max_time` counts from `started`."""
+    if not chooses(task) or (stopping_rule(task.settings) and not task.evaluations):
+        return task  # the loop refuses a rule that has nothing to watch
+    earlier = task.earlier
+    if earlier and not earlier.unfinished:
+        inherited = earlier.params.keys() - task.given - {"n_estimators"}
+        return _with(task, {name: earlier.params[name] for name in inherited})
+    stops = _stops(task)
+    task = _checked(task)
+    substituted = substitute(backend, task)
+    if earlier and substituted is task:
+        values = dict(earlier.params)
+    else:  # a checkpoint cannot give the margins that rows had on stand-ins, so those start again
+        values = choose(backend, replace(task, earlier=None), started)
+        substituted = replace(substituted, earlier=None)
+        if stops:
+            values["n_estimators"] = _ROOM_FOR_STOPPING * values["n_estimators"] + _LEAST_PATIENCE
+    if stops and not stopping_rule(task.settings):
+        values["early_stopping_rounds"] = max(_LEAST_PATIENCE, values["n_estimators"] // 16)
+    return _with(substituted, values)
+
+
+def settle_folds(backend: Backend, tasks: Sequence[Task], started: float) -> Sequence[Task]:
+    """For folds that train in step, all with what is chosen on the first one's training rows."""
+    if not chooses(tasks[0]):
+        return tasks
+    tasks = list(map(_checked, tasks))
+    chosen = choose(backend, tasks[0], started)
+    return [substitute(backend, _with(task, chosen)) for task in tasks]
+
+
+def chooses(task: Task) -> bool:
+    """Trials need independent trees and a known loss. Other fits keep XGBoost's defaults."""
+    settings = task.settings
+    return task.automatic and settings.booster == "gbtree" and not callable(settings.objective)
+
+
+def _checked(task: Task) -> Task:
+    """The task without its rows of no weight. Faults are raised now, and not after the trials."""
+    check_task(task)
+    return replace(task, train=with_weight(task.train, task.cluster))
+
+
+def _stops(task: Task) -> bool:
+    """The last evaluation set stops the fit, unless it is the training table or the user says."""
+    if stopping_rule(task.settings):
+        return True
+    last = [own.table for own in task.evaluations.values()][-1:]
+    return last not in ([], [task.train.table]) and "early_stopping_rounds" not in task.given
+
+
+def _with(task: Task, values: dict[str, Any]) -> Task:
+    settings = copy.copy(task.settings)
+    vars(settings).update(values)
+    return replace(task, settings=settings)

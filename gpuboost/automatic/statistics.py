@@ -1,0 +1,116 @@
+"""Numbers that stand in for the levels of large categorical columns while trees grow.
+
+A level's statistic is the step that a leaf of its rows would take at the start. A training row
+sees it computed without the row's own fold, so that it cannot give the row's target away.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuboost.backends import Backend, to_host
+from gpuboost.boosting.objectives import make_objective
+from gpuboost.boosting.rows import Rows
+from gpuboost.boosting.task import Task
+from gpuboost.boosting.tree_booster import start_margins
+from gpuboost.cluster import Cluster
+from gpuboost.data.cuts import Tally, numeric_edges
+from gpuboost.data.table import ALL
+from gpuboost.model.forest import Forest
+
+FOLDS = 5
+_FEW_LEVELS = 16  # up to here, splitting on sets of levels does better
+_MOST_OUTPUTS = 12  # each needs a column of its own
+_LEAST_ROWS = 3  # rarer levels count as missing, as unseen ones will
+_MOST_LEVELS = 2048  # a split lists levels, so this bounds the size of the model
+_PRIOR_ROWS = 10.0
+_GRADES = 32  # any finer, and trees tell the folds apart
+
+
+class StandIn(NamedTuple):
+    column: int
+    # (FOLDS + 1, levels + 1): without each fold, then from all rows; missing values come last.
+    grades: np.ndarray
+
+
+class _Levels(NamedTuple):
+    column: int
+    groups: np.ndarray  # (levels + 1,) where each is counted; 0 pools the rare and the missing
+    sizes: np.ndarray  # rows in each group
+    cells: np.ndarray  # (rows,) each row's fold and group, as one index
+
+
+def learn_stand_ins(backend: Backend, task: Task, folds: np.ndarray) -> list[StandIn]:
+    """For each large column, how common each level is and its statistic for each output."""
+    if task.train.table.sparse or task.n_outputs > _MOST_OUTPUTS:
+        return []
+    columns = list(_large_columns(task, folds))
+    if not columns:
+        return []
+    found = [_graded(own, np.tile(own.sizes * 1.0, (FOLDS + 1, 1))) for own in columns]
+    for pair in first_derivatives(backend, task):
+        (g, _), (h, mean_h) = (_whole(part, task.cluster) for part in pair)
+        for own in columns:
+            sums_g, sums_h = (_sums(backend, own, part, task.cluster) for part in (g, h))
+            found.append(_graded(own, sums_g / (sums_h + _PRIOR_ROWS * max(mean_h, 1.0))))
+    return found
+
+
+def first_derivatives(backend: Backend, task: Task) -> Iterator[np.ndarray]:
+    """Each output's weighted gradients and hessians before any tree: (2, rows), on the host."""
+    objective = make_objective(task.objective, task.n_outputs, task.settings)
+    rows = Rows(backend, task.train, task.cluster)
+    start_margins(rows, Forest.empty(objective.base_margin(rows)), task.schema)
+    objective.start(rows)
+    objective.start_round(rows, 0)
+    pairs = backend.xp.empty((1, rows.n_rows, 2))
+    for output in range(task.n_outputs):
+        objective.fill(rows, slice(output, output + 1), pairs)
+        yield to_host(pairs)[0].T
+
+
+def _large_columns(task: Task, folds: np.ndarray) -> Iterator[_Levels]:
+    for column, levels in enumerate(task.schema.levels):
+        if levels is None or len(levels) <= _FEW_LEVELS:
+            continue
+        values = to_host(task.train.table.take(ALL, slice(column, column + 1)))[:, 0]
+        codes = np.where(np.isnan(values), len(levels), values).astype(np.int64)
+        counts = np.sum(task.cluster.gather(np.bincount(codes, minlength=len(levels) + 1)), axis=0)
+        if np.count_nonzero(counts[:-1]) <= _FEW_LEVELS:
+            continue
+        commonest = np.argsort(-counts[:-1], kind="stable")[:_MOST_LEVELS]
+        kept = commonest[counts[commonest] >= _LEAST_ROWS]
+        groups = np.zeros(len(counts), np.int64)
+        groups[kept] = 1 + np.arange(len(kept))
+        sizes = np.append(counts.sum() - counts[kept].sum(), counts[kept])
+        yield _Levels(column, groups, sizes, folds * len(sizes) + groups[codes])
+
+
+def _whole(values: np.ndarray, cluster: Cluster) -> tuple[np.ndarray, float]:
+    """Integers in proportion to `values`, whose sums are exact in any order; and their mean."""
+    largest, counts = zip(
+        *cluster.gather((np.abs(values).max(initial=0), len(values))), strict=True
+    )
+    exponent = 62 - sum(counts).bit_length() - math.frexp(max(largest))[1]
+    whole = np.rint(np.ldexp(values, exponent)).astype(np.int64)
+    return whole, sum(cluster.gather(int(whole.sum()))) / sum(counts)
+
+
+def _sums(backend: Backend, levels: _Levels, whole: np.ndarray, cluster: Cluster) -> np.ndarray:
+    """(FOLDS + 1, groups): without each fold, and then of all rows."""
+    sums = np.zeros((FOLDS + 1, len(levels.sizes)), np.int64)
+    np.add.at(sums.reshape(-1), levels.cells, whole)
+    sums = to_host(cluster.sum(backend.to_device(sums)))
+    return sums.sum(axis=0) - sums
+
+
+def _graded(levels: _Levels, statistics: np.ndarray) -> StandIn:
+    values, places = np.unique(statistics[-1], return_inverse=True)
+    counts = np.bincount(places, levels.sizes).astype(np.int64)
+    edges = numeric_edges(Tally(values, counts), _GRADES)
+    grades = edges.searchsorted(statistics, side="right").astype(np.uint8)
+    return StandIn(levels.column, grades[:, levels.groups])

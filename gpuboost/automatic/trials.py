@@ -1,0 +1,123 @@
+"""Quick fits on part of the rows, scored on the rest, which tell what settings suit a table."""
+
+from __future__ import annotations
+
+import copy
+import math
+import time
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuboost.automatic.folds import TRIAL_STREAM, deal, draws, only
+from gpuboost.automatic.substitution import substitute
+from gpuboost.backends import Backend, to_host
+from gpuboost.boosting.objectives import make_objective
+from gpuboost.boosting.rows import Rows
+from gpuboost.boosting.scoreboard import Scoreboard
+from gpuboost.boosting.task import Task
+from gpuboost.boosting.tree_booster import TreeBooster
+from gpuboost.data.binning import BinnedTable, bin_training_table
+
+MOST_ROWS = 400_000  # larger tables are sampled
+FOLDS = 5
+_FEWEST_UNITS = 10  # rows, or queries, that can be held out
+_ENOUGH_HELD_ROWS = 1000
+_STRIDE = 5  # rounds between scores
+_NEGLIGIBLE = 5e-4
+
+
+class Trial(NamedTuple):
+    loss: float
+    scale: float  # what a difference in loss is judged against
+    rounds: int  # the fewest that come close to `loss`
+    unfinished: bool  # it was still improving when it had to end
+    seconds_per_round: float
+
+
+class Trials:
+    """A task's folds, binned once. With too few rows to hold any out, `folds` is empty."""
+
+    def __init__(self, backend: Backend, task: Task, n_rows: int, deadline: float) -> None:
+        self._backend, self._cluster, self._deadline = backend, task.cluster, deadline
+        examples, share = task.train, min(MOST_ROWS / n_rows, 1.0)
+        numbers = draws(examples, task.settings.random_state, TRIAL_STREAM)
+        if share < 1:
+            examples = only(examples, numbers < share, task.cluster)
+            numbers = numbers[numbers < share]
+        strata = np.zeros(len(numbers), np.int64)
+        if task.objective.startswith(("binary:", "multi:")) and len(examples.targets) == 1:
+            strata = np.rint(to_host(examples.targets[0])).astype(np.int64)
+        places = deal(numbers, strata, FOLDS, task.cluster)
+        counts = len(np.unique(numbers[places >= 0])), len(numbers)
+        n_units, self.n_rows = map(sum, zip(*task.cluster.gather(counts), strict=True))
+        self.folds: list[Task] = []
+        if n_units >= _FEWEST_UNITS:
+            for fold in range(min(math.ceil(_ENOUGH_HELD_ROWS * FOLDS / self.n_rows), FOLDS)):
+                train, held = (
+                    only(examples, (places == fold) == side, task.cluster) for side in (0, 1)
+                )
+                self.folds.append(self._ready(replace(task, train=train, evaluations={"": held})))
+
+    def _ready(self, task: Task) -> Task:
+        task = substitute(self._backend, task)
+        settings, train, held = task.settings, task.train, task.evaluations[""]
+        if settings.scale_pos_weight != 1 and task.n_outputs == 1:  # score what is minimised
+            factors = 1 + (settings.scale_pos_weight - 1) * (to_host(held.targets[0]) == 1)
+            weights = factors if held.weights is None else factors * to_host(held.weights)
+            task = replace(task, evaluations={"": replace(held, weights=weights)})
+        max_bin = None if settings.tree_method == "exact" else settings.max_bin
+        binned = bin_training_table(
+            self._backend, task.schema, train.table, max_bin, None, train.row_ids, task.cluster
+        )
+        held_binned = BinnedTable(binned.binner, binned.binner.table(held.table))
+        return replace(task, binned={train.table: binned, held.table: held_binned})
+
+    def out_of_time(self) -> bool:
+        limited = self._deadline < math.inf
+        return limited and any(self._cluster.gather(time.monotonic() > self._deadline))
+
+    def run(self, values: dict[str, Any], most_rounds: int) -> Trial:
+        """Train all folds in step with these settings, until their mean score stops improving."""
+        started = time.monotonic()
+        runs = [_Run(self._backend, task, values) for task in self.folds]
+        losses, done, best = {0: _mean_loss(runs)}, 0, 0
+        while done < most_rounds and (waiting := done < 1.25 * best + 4 * _STRIDE):
+            step = 1 if done < _STRIDE else _STRIDE
+            for run in runs:
+                for _ in range(step):
+                    run.booster.add_round()
+            done += step
+            losses[done] = _mean_loss(runs)
+            if losses[done] < losses[best] - _NEGLIGIBLE * _scale(losses[0], losses[done]):
+                best = done
+            if self.out_of_time():
+                break
+        seconds = max(self._cluster.gather(time.monotonic() - started)) / done / len(runs)
+        unfinished = waiting and done - best <= 2 * _STRIDE
+        return Trial(losses[best], _scale(losses[0], losses[best]), best, unfinished, seconds)
+
+
+def _scale(first: float, loss: float) -> float:
+    """The loss, unless little of it was learned away. Some losses hold an arbitrary constant."""
+    return max(min(abs(loss), 4 * (first - loss)), 1e-3 * abs(first - loss))
+
+
+class _Run:
+    def __init__(self, backend: Backend, task: Task, values: dict[str, Any]) -> None:
+        settings = copy.copy(task.settings)
+        vars(settings).update(values, eval_metric=None)
+        objective = make_objective(task.objective, task.n_outputs, settings)
+        sets = [Rows(backend, own, task.cluster) for own in (task.train, task.evaluations[""])]
+        self.booster = TreeBooster(objective, task.schema, sets, None, task.binned)
+        self._scoreboard = Scoreboard(objective, {"": sets[1]})
+
+    def loss(self) -> float:
+        self._scoreboard.record()
+        ((metric, curve),) = self._scoreboard.log[""].items()
+        return -curve[-1] if metric in self._scoreboard.maximized else curve[-1]
+
+
+def _mean_loss(runs: list[_Run]) -> float:
+    return math.fsum(run.loss() for run in runs) / len(runs)
