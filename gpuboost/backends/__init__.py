@@ -45,6 +45,8 @@ def resolve(device: str) -> tuple[str, int | None]:
 def use(device: str = "auto", n_jobs: int | None = None) -> Any:
     """A context manager that gives the backend, with its GPU or threads made current."""
     name, ordinal = resolve(device)
+    if n_jobs is not None and not isinstance(n_jobs, int | np.integer):
+        raise ValueError(f"n_jobs must be a whole number or None, not {n_jobs!r}")
     return load(name).Session(ordinal, n_jobs)
 
 

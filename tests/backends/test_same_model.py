@@ -86,6 +86,7 @@ CASES = {
     "categories": regression(with_levels, max_depth=4, n_estimators=2),
     "short sets": regression(with_levels, max_cat_threshold=3, max_cat_to_onehot=30, max_depth=4),
     "sparse": regression(sparse, max_depth=4),
+    "mostly one value": regression(lambda: (sparse()[0].toarray() + 3, sparse()[1]), max_depth=4),
     "binary": classification(lambda: classes(3000, 6, 2)),
     "five classes": classification(lambda: classes(2200, 6, 5), max_depth=4),
 }

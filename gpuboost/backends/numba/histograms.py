@@ -88,13 +88,19 @@ def _add_sparse(
     cells: Array,
     packed: Array,
 ) -> None:
-    first, stop = offsets[0], offsets[-1]
+    first, stop, last = offsets[0], offsets[-1], uint64(len(rows) - 1)
     for i in range(len(rows)):
-        g, h = gradients[2 * rows[i]], gradients[2 * rows[i] + 1]
-        for entry in range(first_entry_from(bins, rows[i], first), bins.row_starts[rows[i] + 1]):
-            if bins.cells[entry] >= stop:
-                break
-            add_pair(cells, 2 * (bins.cells[entry] - first), g, h)
+        prefetch(bins.row_starts, rows[min(uint64(i + _AHEAD), last)])
+        soon = rows[min(uint64(i + _AHEAD // 4), last)]
+        prefetch(bins.cells, bins.row_starts[soon])
+        prefetch(gradients, 2 * soon)
+        row = rows[i]
+        g, h = gradients[uint64(2 * row)], gradients[uint64(2 * row + 1)]
+        entry = first_entry_from(bins, row, first) if group else bins.row_starts[row]
+        end = bins.row_starts[uint64(row + 1)]
+        while entry < end and bins.cells[uint64(entry)] < stop:
+            add_pair(cells, 2 * (bins.cells[uint64(entry)] - first), g, h)
+            entry += 1
 
 
 # `offsets` covers just the group's features. `gradients` and `cells`, the group's part of a

@@ -7,12 +7,13 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, type_callable
+from numba.extending import lower_builtin, type_callable
 
 from gpuboost.backends import portable
 
+intrinsic: Any = extending.intrinsic  # callers leave out the typing context, which mypy misses
 _INT32, _INT64, _DOUBLE = ir.IntType(32), ir.IntType(64), ir.DoubleType()
 
 
@@ -75,6 +76,33 @@ def add_pair(_: Any, array: Any, index: Any, first: Any, second: Any) -> Any:
         builder.store(builder.add(builder.load(address, align=8), pair), address, align=8)
 
     return types.void(array, types.int64, types.int64, types.int64), generate
+
+
+@intrinsic
+def nonzero_pairs(_: Any, array: Any, index: Any) -> Any:
+    """A bit for each of the 16 pairs of int64 from `index` on: whether either is not zero."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = ir.VectorType(_INT64, 32)
+        address = _element(context, builder, signature, arguments)
+        pairs = builder.load(builder.bitcast(address, vector.as_pointer()), align=8)
+        lanes = ir.VectorType(_INT32, 16)
+        halves = [
+            builder.shuffle_vector(pairs, pairs, lanes(list(range(i, 32, 2)))) for i in (0, 1)
+        ]
+        either = builder.or_(*halves)
+        flags = builder.icmp_unsigned("!=", either, ir.Constant(either.type, None))
+        return builder.zext(builder.bitcast(flags, ir.IntType(16)), _INT64)
+
+    return types.int64(array, types.int64), generate
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The place of the lowest bit that is set; there must be one."""
+    return types.int64(types.int64), lambda _, builder, __, arguments: builder.cttz(
+        arguments[0], cgutils.true_bit
+    )
 
 
 def _atomic(operation: str) -> Any:

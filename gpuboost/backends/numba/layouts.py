@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 from numba import uint32, uint64
 from numba.extending import overload
 
@@ -30,14 +31,13 @@ def by_layout(dense: Formula, sparse: Formula, forceinline: bool = False) -> For
 @inlined
 def first_entry_from(bins: SparseBins, row: int, cell: int) -> int:
     """The index of the row's first entry at or after `cell`, or of the next row's first."""
-    low, high = bins.row_starts[row], bins.row_starts[row + 1]
-    while low < high:
-        middle = (low + high) >> 1
-        if bins.cells[uint64(middle)] < cell:
-            low = middle + 1
-        else:
-            high = middle
-    return low
+    entry = bins.row_starts[uint64(row)]
+    candidates = bins.row_starts[uint64(row + 1)] - entry + 1
+    while candidates > 1:
+        half = candidates >> 1
+        entry += half & -np.int64(bins.cells[uint64(entry + half - 1)] < cell)
+        candidates -= half
+    return entry
 
 
 def _dense_bin(bins: Any, row: int, feature: int) -> int:

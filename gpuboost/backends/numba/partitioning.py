@@ -36,11 +36,13 @@ def _move_chunk(
     source = rows[tree, node["depth"] & 1, start : min(start + _CHUNK, node["stop"])]
     lefts, rights = stack_array(_CHUNK, np.uint32), stack_array(_CHUNK, np.uint32)
     feature, split, kind = route["feature"], route["split"], route["kind"]
+    sides = stack_array(_CHUNK, np.uint8)
+    for i in range(len(source)):  # on its own, so that many of these scattered reads overlap
+        sides[i] = goes_right(bin_at(bins, source[i], feature), split, kind, sets)
     n_right = 0
     for i in range(len(source)):
-        row = source[i]
-        lefts[uint64(i - n_right)] = rights[uint64(n_right)] = row
-        n_right += goes_right(bin_at(bins, row, feature), split, kind, sets)
+        lefts[uint64(i - n_right)] = rights[uint64(n_right)] = source[i]
+        n_right += sides[i]
     n_left = len(source) - n_right
     target = rows[tree, ~node["depth"] & 1]
     left_room = target[node["start"] + atomic_add(move, 2, n_left) :]
@@ -97,7 +99,7 @@ def make_splits(bins: Bins, growth: Growth, partition: bool) -> None:
         growth.sets,
         growth.rows,
         growth.monotone,
-        growth.scratch.task_starts,
-        growth.scratch.moves,
+        growth.scratch.buffers.task_starts,
+        growth.scratch.buffers.moves,
         partition,
     )

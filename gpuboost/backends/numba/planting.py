@@ -37,7 +37,7 @@ def _count(task: int, worker: int, gradients: Array, counts: Array) -> None:
 
 def count_exponents(growth: Growth) -> Array:
     n_trees, n_rows, _ = growth.gradients.shape
-    counts = growth.scratch.exponent_counts[:n_trees]
+    counts = growth.scratch.buffers.exponent_counts[:n_trees]
     counts.fill(0)
     _count(n_trees * -(-n_rows // _COUNTED_ROWS), growth.gradients.reshape(n_trees, -1), counts)
     return counts
@@ -123,7 +123,7 @@ def plant(growth: Growth, exponent_counts: Array, first_number: int, row_ids: Ar
         row_ids,
         growth.rows,
         growth.totals,
-        growth.scratch.task_starts,
+        growth.scratch.buffers.task_starts,
     )
 
 

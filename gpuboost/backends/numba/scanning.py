@@ -14,6 +14,7 @@ from numba import uint64
 from gpuboost.backends import Array, gains
 from gpuboost.backends.gains import ORDER_MASK
 from gpuboost.backends.numba.compiling import compiled, inlined
+from gpuboost.backends.numba.intrinsics import lowest_bit, nonzero_pairs
 from gpuboost.backends.portable import bits_of
 from gpuboost.backends.records import (
     HIGHEST_LEVELS,
@@ -26,7 +27,7 @@ from gpuboost.backends.records import (
     SET_SPLIT,
 )
 
-_LEFT_G, _LEFT_H, _BINS, _KEYS = range(4)
+_LEFT_G, _LEFT_H, _BINS, _KEYS, DIFFERENCE = range(5)
 
 
 @compiled
@@ -76,6 +77,33 @@ def _is_filled(cells: Array, b: int) -> bool:
     return (cells[uint64(2 * b)] | cells[uint64(2 * b + 1)]) != 0
 
 
+@inlined
+def _list_sums(cells: Array, left_gs: Array, left_hs: Array) -> int:
+    """List 0, then the sums up to each filled bin, without the missing one. Return how many bins."""
+    left_gs[0] = left_hs[0] = g = h = 0
+    listed, n_bins = uint64(1), len(cells) // 2
+    in_masks = n_bins & -16
+    for first in range(0, in_masks, 64):  # small nodes fill few bins, so empty ones are skipped
+        bits = 0
+        for part in range(0, min(64, in_masks - first), 16):
+            bits |= nonzero_pairs(cells, 2 * (first + part)) << part
+        bits &= -1 if first else -2
+        while bits:
+            b = first + lowest_bit(bits)
+            g, h = g + cells[uint64(2 * b)], h + cells[uint64(2 * b + 1)]
+            left_gs[listed], left_hs[listed] = g, h
+            listed += uint64(1)
+            bits &= bits - 1
+    for b in range(max(in_masks, 1), n_bins):
+        g, h = g + cells[uint64(2 * b)], h + cells[uint64(2 * b + 1)]
+        left_gs[listed], left_hs[listed] = g, h
+        listed += uint64(_is_filled(cells, b))
+    # Repeating the last sums up to a whole number of vectors spares a scalar remainder loop.
+    for i in range(8):
+        left_gs[listed + uint64(i)], left_hs[listed + uint64(i)] = g, h
+    return np.int64(listed) - 1
+
+
 @compiled
 def scan_thresholds(
     rules: Any,
@@ -90,16 +118,7 @@ def scan_thresholds(
 ) -> None:
     """Replace `best` if this feature, which comes after its own, does better."""
     left_gs, left_hs = running[_LEFT_G], running[_LEFT_H]
-    left_gs[0] = left_hs[0] = g = h = 0
-    filled = uint64(1)
-    for b in range(1, len(cells) // 2):
-        g, h = g + cells[uint64(2 * b)], h + cells[uint64(2 * b + 1)]
-        left_gs[filled], left_hs[filled] = g, h
-        filled += uint64(_is_filled(cells, b))
-    # Repeating the last sums up to a whole number of vectors spares the scalar remainder loop.
-    count = np.int64(filled) - 1
-    for i in range(8):
-        left_gs[filled + uint64(i)], left_hs[filled + uint64(i)] = g, h
+    count = _list_sums(cells, left_gs, left_hs)
     padded = (count + 7) & -8
     zero, one = np.int64(0), np.int64(1)
     rank = _best_rank(

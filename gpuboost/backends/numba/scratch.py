@@ -7,13 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost.backends import Array
+from gpuboost.backends.numba.thinning import thinned
 from gpuboost.backends.numba.threads import current_team
 from gpuboost.backends.records import CANDIDATE, EXPONENTS
 from gpuboost.backends.structures import GROUP_WIDTH, Bins, DenseBins, Growth
 
 # Not 256, or the same bin of every feature would fall in the same few cache sets.
 PACKED_STRIDE = 264
-_SPARSE_GROUPS_PER_WORKER = 2
+_CACHED_BINS = 1 << 14
+_MOST_PARTIAL_BINS = 1 << 17
 
 
 class Scratch(NamedTuple):
@@ -24,19 +26,34 @@ class Scratch(NamedTuple):
     candidates: Array  # (jobs, groups, 2) CANDIDATE
     partial: Array  # (workers, 2 * bins of a group) for one chunk of a node's rows
     packed: Array  # (workers, GROUP_WIDTH * PACKED_STRIDE), all zero between uses
-    running: Array  # (workers, 4, bins of a feature) for the scan
+    running: Array  # (workers, 5, 2 * bins of a feature) for the scan
     exponent_counts: Array
 
 
-def growth_scratch(bins: Bins, growth: Growth) -> Scratch:
+class Workspace(NamedTuple):
+    histogram_bins: Bins  # the training bins, or a copy that is quicker to sum
+    buffers: Scratch
+
+
+def growth_scratch(bins: Bins, growth: Growth) -> Workspace:
+    # A cluster's workers add up their histograms, so all must leave out the same cells.
+    if isinstance(bins, DenseBins) and not growth.rules[0]["clustered"]:
+        bins = thinned(bins)
+    return Workspace(bins, _buffers(bins, growth))
+
+
+def _buffers(bins: Bins, growth: Growth) -> Scratch:
     workers, offsets = current_team().size, bins.offsets
     n_features, n_trees = len(offsets) - 1, len(growth.trees)
     if isinstance(bins, DenseBins):
         group_starts = np.append(np.arange(0, n_features, bins.groups.shape[2]), n_features)
-        partial_bins = np.diff(offsets[group_starts]).max()
-    else:  # groups are too large to copy, so their rows are never shared out
-        shares = np.linspace(0, offsets[-1], _SPARSE_GROUPS_PER_WORKER * workers + 1)
-        group_starts, partial_bins = np.unique(np.searchsorted(offsets, shares)), 0
+    else:  # groups that fit the cache, unless finding them in each row would cost more
+        per_row = len(bins.cells) // len(bins.row_starts)
+        wanted = max(min(offsets[-1] // _CACHED_BINS + 1, per_row // 8), 2 * workers)
+        group_starts = np.unique(np.searchsorted(offsets, np.linspace(0, offsets[-1], wanted + 1)))
+    partial_bins = np.diff(offsets[group_starts]).max()
+    if partial_bins > _MOST_PARTIAL_BINS:  # too large to copy, so its rows are never shared out
+        partial_bins = 0
     n_jobs, n_groups = len(growth.jobs), len(group_starts) - 1
     most_pairs = n_trees * int(growth.rules[0]["max_pairs"])
     return Scratch(
@@ -47,6 +64,6 @@ def growth_scratch(bins: Bins, growth: Growth) -> Scratch:
         candidates=np.empty((n_jobs, n_groups, 2), CANDIDATE),
         partial=np.empty((workers, 2 * partial_bins), np.int64),
         packed=np.zeros((workers, GROUP_WIDTH * PACKED_STRIDE), np.int64),
-        running=np.empty((workers, 4, np.diff(offsets).max() + 16), np.int64),
+        running=np.empty((workers, 5, 2 * np.diff(offsets).max() + 16), np.int64),
         exponent_counts=np.empty((n_trees, 2, EXPONENTS), np.int64),
     )

@@ -21,7 +21,7 @@ from gpuboost.backends.bookkeeping import (
 from gpuboost.backends.numba.compiling import compiled, inlined, kernel
 from gpuboost.backends.numba.histograms import add_absent_entries, add_rows
 from gpuboost.backends.numba.intrinsics import atomic_swap, yield_processor
-from gpuboost.backends.numba.scanning import scan_sets, scan_thresholds, write_set
+from gpuboost.backends.numba.scanning import DIFFERENCE, scan_sets, scan_thresholds, write_set
 from gpuboost.backends.numba.scratch import Scratch
 from gpuboost.backends.numba.threads import current_team, owner_of, run_tasks
 from gpuboost.backends.portable import float_of
@@ -58,6 +58,21 @@ def _node_and_slot(job: Any, side: int) -> tuple[int, int]:
     return (job["large"], job["large_slot"]) if side else (job["small"], job["small_slot"])
 
 
+@inlined
+def _is_needed_later(rules: Any, tree: Any, node: Any) -> bool:
+    """Whether a child might split, and so subtract from this node's histogram."""
+    heavy_enough = (
+        node["h"] * tree["h_unit"] >= 2.99 * rules["min_child_weight"]
+    )  # 3, less rounding
+    return heavy_enough and node["depth"] + 1 < rules["max_depth"]
+
+
+@inlined
+def _is_spent(tree: Any, terms: tuple[float, float, float], h: int, first_bin_h: int) -> bool:
+    """Whether bin 1, often a column's zeros, leaves too little for a split here or further down."""
+    return (h - first_bin_h) * tree["h_unit"] < terms[2]
+
+
 @compiled
 def _scan_group(
     bins: Bins,
@@ -65,7 +80,8 @@ def _scan_group(
     tree: Any,
     nodes: Array,
     job: Any,
-    histograms: Array,
+    small: Array,
+    large: Array,
     features: tuple[int, int],
     categorical: Array,
     directions: Array,
@@ -73,21 +89,39 @@ def _scan_group(
     running: Array,
     candidates: Array,
 ) -> None:
+    """`small` and `large` are the group's cells; `large` may hold the parent's to subtract from."""
+    origin = bins.offsets[features[0]]
+    parent_h = nodes[job["small"]]["h"] + nodes[max(job["large"], 0)]["h"]
     for side in range(1 + (job["large"] >= 0)):
-        index, slot = _node_and_slot(job, side)
+        index = _node_and_slot(job, side)[0]
         node, best = nodes[index], candidates[side]
         best["rank"], best["feature"] = 0, -1
         terms, searched = search_terms(rules, tree, node), may_split(rules, tree, node)
-        for feature in range(features[0], features[1]):
-            first, stop = 2 * bins.offsets[feature], 2 * bins.offsets[feature + 1]
-            cells = histograms[slot, first:stop]
-            if side and job["subtract"]:
-                sibling = histograms[job["small_slot"], first:stop]
+        in_place = categorical is not None or _is_needed_later(rules, tree, node)
+        for feature in range(features[0], features[1] if searched or not side else 0):
+            first = 2 * (bins.offsets[feature] - origin)
+            stop = 2 * (bins.offsets[feature + 1] - origin)
+            cells = large[first:stop] if side else small[first:stop]
+            if job["subtract"] and _is_spent(tree, terms, parent_h, large[first + 3]):
+                cells[3] = node["h"]  # the other cells are now stale, but will never be read
+                continue
+            if not (side and job["subtract"]):
+                add_absent_entries(bins, feature, node, cells)
+            elif in_place:
+                sibling = small[first:stop]
                 for i in range(len(cells)):
                     cells[i] -= sibling[i]
             else:
-                add_absent_entries(bins, feature, node, cells)
-            if not searched or not is_drawn(rules, tree, node, feature):
+                parent, sibling, cells = (
+                    cells,
+                    small[first:stop],
+                    running[DIFFERENCE, : stop - first],
+                )
+                for i in range(len(cells)):
+                    cells[i] = parent[i] - sibling[i]
+            if not searched or _is_spent(tree, terms, node["h"], cells[3]):
+                continue
+            if not is_drawn(rules, tree, node, feature):
                 continue
             if interactions is not None and not may_interact(nodes, index, interactions, feature):
                 continue
@@ -130,12 +164,24 @@ def _search_group(
     offsets, tree = bins.offsets[features[0] : features[1] + 1], job["tree"]
     chunk, n_chunks = task - first_task, scratch.task_starts[number + 1] - first_task
 
+    first, stop = 2 * offsets[0], 2 * offsets[-1]
+    small = histograms[job["small_slot"], first:stop]
+    large = histograms[job["large_slot"], first:stop] if job["large"] >= 0 else small
+    partial = scratch.partial[worker, : stop - first]
+    # A histogram that nothing will read again stays in this worker's cache, out of main memory.
+    private = categorical is None and phases == _BUILD | _SCAN and n_chunks == 1
+    if (
+        private
+        and len(partial)
+        and not _is_needed_later(rules[0], trees[tree], nodes[tree, job["small"]])
+    ):
+        small = partial
+
     for side in range((phases & _BUILD) * (1 + (job["large"] >= 0 and not job["subtract"]))):
-        index, slot = _node_and_slot(job, side)
-        node, cells = nodes[tree, index], histograms[slot, 2 * offsets[0] : 2 * offsets[-1]]
+        node, cells = nodes[tree, _node_and_slot(job, side)[0]], large if side else small
         own = rows[tree, node["depth"] & 1, node["start"] : node["stop"]]
         own = own[len(own) * chunk // n_chunks : len(own) * (chunk + 1) // n_chunks]
-        sums = cells if n_chunks == 1 else scratch.partial[worker, : len(cells)]
+        sums = cells if n_chunks == 1 else partial
         _clear(sums)
         add_rows(bins, group, offsets, own, gradients[tree], sums, scratch.packed[worker])
         if n_chunks > 1:
@@ -145,7 +191,7 @@ def _search_group(
             chunk, n_chunks = 0, 1
     if phases & _SCAN:
         _scan_group(
-            bins, rules[0], trees[tree], nodes[tree], job, histograms, features, categorical,
+            bins, rules[0], trees[tree], nodes[tree], job, small, large, features, categorical,
             directions, interactions, scratch.running[worker], scratch.candidates[number, group],
         )  # fmt: skip
 
@@ -223,7 +269,7 @@ def find_splits(
 ) -> None:
     n_trees = len(growth.trees)
     arguments = (
-        bins,
+        growth.scratch.histogram_bins,
         growth.rules,
         growth.trees,
         growth.nodes,
@@ -235,7 +281,7 @@ def find_splits(
         growth.monotone,
         growth.interactions,
         growth.sets,
-        growth.scratch,
+        growth.scratch.buffers,
         skip,
     )
     if merge is None:

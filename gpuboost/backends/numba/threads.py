@@ -18,7 +18,6 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from gpuboost import backends
 from gpuboost.backends.numba.compiling import compiled, kernel
@@ -26,6 +25,7 @@ from gpuboost.backends.numba.intrinsics import (
     atomic_add,
     atomic_load,
     atomic_swap,
+    intrinsic,
     yield_processor,
 )
 from gpuboost.backends.portable import Formula

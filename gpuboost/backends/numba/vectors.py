@@ -8,18 +8,17 @@ from __future__ import annotations
 from typing import Any
 
 from llvmlite import binding, ir
-from numba import config, extending, types
+from numba import config, types
 from numba.core import cgutils
 from numba.extending import models, register_model
 
-from gpuboost.backends.numba.intrinsics import _call, _element
+from gpuboost.backends.numba.intrinsics import _call, _element, intrinsic
 
 _FEATURES = config.CPU_FEATURES
 if _FEATURES is None:
     _FEATURES = binding.get_host_cpu_features().flatten()
 VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32
 
-intrinsic: Any = extending.intrinsic  # callers leave out the typing context, which mypy misses
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
 
