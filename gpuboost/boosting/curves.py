@@ -29,7 +29,7 @@ def _mean_reciprocal(growth: Number, target: Number, unused: Number) -> Number:
 class Area:
     """One curve's area on one set of rows. On a cluster, every worker sorts all of them.
 
-    Classes are each set against the rest and weighed by their shares; labels count equally.
+    Each class is set against the rest. As in XGBoost, only ROC weighs classes by their shares.
     """
 
     def __init__(self, rows: Rows, n_outputs: int, multiclass: bool, of_precision: bool) -> None:
@@ -45,7 +45,9 @@ class Area:
         positive, negative = (
             to_host(w.sum(axis=1)) * 1.0 for w in (self._positive, self._negative)
         )
-        shares = (positive if multiclass else 1.0) * ((positive > 0) & (negative > 0))
+        shares = (positive if multiclass and not of_precision else 1.0) * (
+            (positive > 0) & (negative > 0)
+        )
         self._factors = None
         if shares.any():
             whole_area = np.maximum(positive if of_precision else positive * negative, 1.0)
@@ -80,8 +82,8 @@ class Area:
         output = start // n_rows
         new_hits, new_misses = hits[stop] - hits[start], misses[stop] - misses[start]
         if self._of_precision:
-            earlier = (totals[start] - totals[::n_rows][output] for totals in (hits, misses))
-            heights = self._mean_precision(*earlier, new_hits, new_misses)
+            old_hits, old_misses = (own[start] - own[::n_rows][output] for own in (hits, misses))
+            heights = self._mean_precision(old_hits, old_misses, new_hits, new_misses)
         else:
             heights = (misses[n_rows::n_rows][output] - misses[stop]) + 0.5 * new_misses
         return exact_sum(rows.backend, new_hits * heights * self._factors[output], ALONE)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gpuboost.backends.portable import Number, exp, formula, log, maximum, sqrt, where
+from gpuboost.backends.portable import Number, exp, formula, log, maximum, minimum, sqrt, where
 from gpuboost.boosting.links import sigmoid
 
 Pair = tuple[Number, Number]
@@ -29,9 +29,10 @@ def softmax(log_probability: Number, label: Number, output: Number) -> Pair:
 
 @formula
 def pseudo_huber(margin: Number, target: Number, slope: Number) -> Pair:
+    """Far from the target the loss is nearly flat, so steps are held to four times the error."""
     error = margin - target
     stretch = sqrt(1.0 + (error / slope) * (error / slope))
-    return error / stretch, 1.0 / (stretch * stretch * stretch)
+    return error / stretch, 1.0 / (stretch * minimum(stretch * stretch, 4.0))
 
 
 @formula

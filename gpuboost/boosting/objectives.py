@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuboost.backends import Array, placed_like
 from gpuboost.backends.hashing import mix
-from gpuboost.backends.portable import Formula
+from gpuboost.backends.portable import Formula, Number, exp, formula, log
 from gpuboost.backends.structures import Bins, Growth
 from gpuboost.boosting import derivatives
 from gpuboost.boosting.links import margin_of, quantile_link, sorted_places
@@ -143,6 +143,20 @@ class PseudoHuber(Objective):
         return target_quantiles(rows, np.full(self.n_outputs, 0.5))
 
 
+@formula
+def _log_of_one_more(value: Number, target: Number, unused: Number) -> Number:
+    return log(value + 1.0)
+
+
+class SquaredLog(Objective):
+    def _best_constant(self, rows: Rows) -> np.ndarray:
+        """One Newton step from 0. Above a target the loss curves down, and steps overshoot."""
+        means = np.array(
+            [rows.mean_of(_log_of_one_more, own[None], np.zeros(1)) for own in rows.targets]
+        )
+        return np.where(means > 0, means / (1 + abs(means)), exp(means) - 1)
+
+
 class Quantile(Objective):
     """The absolute and pinball losses. Gradients choose the splits, and quantiles the leaves."""
 
@@ -240,6 +254,7 @@ def call_with_weights(function: Callable[..., Any], rows: Rows, predictions: Arr
 
 _KINDS: dict[str, type[Objective]] = {
     "reg:pseudohubererror": PseudoHuber,
+    "reg:squaredlogerror": SquaredLog,
     **dict.fromkeys(("reg:absoluteerror", "reg:quantileerror"), Quantile),
     **dict.fromkeys(("multi:softprob", "multi:softmax"), Softmax),
     **dict.fromkeys(("rank:ndcg", "rank:pairwise"), LambdaMART),

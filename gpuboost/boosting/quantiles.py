@@ -27,7 +27,7 @@ def read_alphas(given: Any) -> np.ndarray:
 
 
 def _is_alpha(value: Any) -> bool:
-    return isinstance(value, int | float | np.floating | np.integer) and 0 <= value <= 1
+    return isinstance(value, int | float | np.floating | np.integer) and 0 <= float(value) <= 1
 
 
 def _select(rows: Rows, n_groups: int, **arrays: Array) -> Array:

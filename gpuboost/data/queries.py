@@ -56,7 +56,7 @@ def spread_weights(given: Any, queries: Array, n_queries: int, name: str) -> Arr
         raise ValueError(
             f"{name} has {count} weights, but needs one for each of the {n_queries} queries"
         )
-    weights = row_weights(given, count, name)
+    weights: Array = row_weights(given, count, name)
     with beside(weights):
         queries = placed_like(queries, weights)
         if count != len(queries):

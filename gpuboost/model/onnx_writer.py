@@ -9,6 +9,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 import gpuboost
+from gpuboost.boosting.links import sorted_places
 from gpuboost.data.schema import Schema
 from gpuboost.model.exportable import check_columns
 from gpuboost.model.files import FilePath, atomic_path
@@ -66,10 +67,11 @@ class Graph:
         self._margins = self._add("Cast", sums, to=TensorProto.FLOAT)
 
     def _linked(self, link: str) -> str:
-        if link == "sorted":
+        if link.startswith("sorted"):
             ascending = self._add("TopK", self._margins, np.array([self._n_outputs]), largest=0)
             self._nodes[-1].output.append("order")
-            return ascending
+            places = np.array(sorted_places(link, self._n_outputs))
+            return self._add("Gather", ascending, places, axis=1)
         if link == "logistic":  # runtimes' Sigmoid is rough for small probabilities
             one, odds = np.ones(1, np.float32), self._add("Exp", self._add("Neg", self._margins))
             return self._add("Div", one, self._add("Add", one, odds))

@@ -21,7 +21,7 @@ _NEUTRAL_SCORES = {"logistic": 0.5, "exp": 1.0}
 
 # XGBoost refuses a file without its objective's block. Each entry is that block's name and keys.
 _REGRESSION = "reg_loss_param", {"scale_pos_weight": 1}
-_RANKING = "lambdarank_param", {}
+_RANKING: tuple[str, dict[str, Any]] = "lambdarank_param", {}
 OBJECTIVE_BLOCKS: dict[str, tuple[str | None, dict[str, Any]]] = {
     "reg:squarederror": _REGRESSION,
     "reg:squaredlogerror": (None, {}),
@@ -49,7 +49,7 @@ def write_xgboost(
     targets: dict[str, Any],
 ) -> None:
     """`parameters` are the estimator's, and `targets` is what it knows of its labels, as JSON."""
-    if link == "sorted":
+    if link.startswith("sorted"):
         raise ValueError(
             "Cannot export: several quantiles are sorted so that they never cross, which XGBoost's "
             "format cannot express. Use to_onnx, or fit one model for each quantile."
@@ -68,7 +68,7 @@ def write_xgboost(
         "feature_types": ["c" if own else "float" for own in is_categorical] * any(is_categorical),
         "gradient_booster": booster,
         "learner_model_param": {
-            "base_score": repr(base_score),
+            "base_score": f"{base_score:.8e}",  # XGBoost 2 ignores one with more digits
             "boost_from_average": "0",
             "num_class": str(n_classes),
             "num_feature": str(schema.n_features),

@@ -10,7 +10,7 @@ from numba import uint64
 from gpuboost.backends import Array
 from gpuboost.backends.numba.compiling import compiled, kernel
 from gpuboost.backends.numba.threads import current_team, parallel
-from gpuboost.backends.portable import maximum, minimum
+from gpuboost.backends.portable import Number, maximum, minimum
 from gpuboost.backends.selection import Selection, bracket, key_of, residual_of, settle_tree
 from gpuboost.backends.structures import Growth
 
@@ -58,7 +58,7 @@ def _count(
 
 
 @compiled
-def _rank_within(position: float, total: int) -> int:
+def _rank_within(position: float, total: int) -> Number:
     return min(np.int64(minimum(maximum(position, 0.0), total * 1.0)), total - 1)
 
 

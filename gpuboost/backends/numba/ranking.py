@@ -130,14 +130,14 @@ def _shuffle_ties(
 @compiled
 def _add_pairs(
     top: int, discounts: Array, scale: float, damp: float, size: int, floats: Array, sums: Array
-) -> int:
+) -> np.int64:
     """Add each rank's whole-numbered derivatives to `sums`, and return the total pull."""
     ranked, strengths, gains, g_sums, h_sums = floats[0], floats[1], floats[2], sums[0], sums[1]
-    pull = 0
+    pull = np.int64(0)
     for upper in range(min(top, size)):
         score, own_strength, gain = ranked[upper], strengths[upper], gains[upper]
         discount = 0.0 if discounts is None else discounts[upper]
-        g_total = h_total = 0
+        g_total = h_total = np.int64(0)
         for step in range(size - upper - 1):
             lower = uint64(upper + 1) + uint64(step)
             gain_gap = gain - gains[lower]
