@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from gpuboost.backends import to_host
@@ -19,19 +17,10 @@ def row_ids(examples: Examples) -> np.ndarray:
     return np.arange(examples.table.n_rows) if examples.row_ids is None else examples.row_ids
 
 
-def only(examples: Examples, wanted: np.ndarray, cluster: Cluster) -> Examples:
-    """The wanted rows, numbered as if the whole table held no others."""
-    part = examples.subset(np.flatnonzero(wanted))
-    if part.row_ids is None:
-        return part
-    dropped = np.sort(np.concatenate(cluster.gather(row_ids(examples)[~wanted])))
-    return replace(part, row_ids=part.row_ids - dropped.searchsorted(part.row_ids))
-
-
 def with_weight(examples: Examples, cluster: Cluster) -> Examples:
     if examples.weights is None or all(cluster.gather(bool(examples.weights.all()))):
         return examples
-    return only(examples, to_host(examples.weights != 0), cluster)
+    return examples.only(to_host(examples.weights != 0), cluster)
 
 
 def draws(examples: Examples, seed: int, stream: int) -> np.ndarray:

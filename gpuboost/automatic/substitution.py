@@ -56,23 +56,22 @@ class Substitution:
         """The same forest over the user's columns: a threshold on a stand-in is a set of levels."""
         is_set = np.isin(forest.feature, list(self.grades))
         roots = np.repeat(forest.tree_starts[:-1], np.diff(forest.tree_starts))
-        order = np.arange(len(roots))
+        order, default_left = np.arange(len(roots)), forest.default_left.copy()
         lists = {node: forest.levels_of(node) for node in np.flatnonzero(forest.categorical)}
-        sides: dict[tuple[int, float], tuple[bool, np.ndarray]] = {}
+        sides: dict[tuple[int, float], tuple[bool, bool, np.ndarray]] = {}
         for node in np.flatnonzero(is_set):
             split = forest.feature[node], forest.threshold[node]
             if split not in sides:
-                below = self.grades[split[0]][-1] < split[1]
-                sides[split] = below[-1], np.flatnonzero(below != below[-1]).astype(np.int32)
-            swap, lists[node] = sides[split]
-            if swap:  # rare levels go with missing values, and the right side is not listed
+                sides[split] = _smaller_side(self.grades[split[0]][-1] < split[1])
+            swap, default_left[node], lists[node] = sides[split]
+            if swap:
                 left = roots[node] + forest.left[node]
                 order[left], order[left + 1] = left + 1, left
         relabelled = replace(
             forest,
             feature=np.where(forest.feature < 0, -1, self.sources[forest.feature]).astype(np.int32),
             threshold=np.where(is_set, 0.0, forest.threshold),
-            default_left=forest.default_left & ~is_set,
+            default_left=default_left,
             categorical=forest.categorical | is_set,
         )
         sizes = np.zeros(len(order), np.int64)
@@ -86,13 +85,20 @@ class Substitution:
         )
 
 
+def _smaller_side(below: np.ndarray) -> tuple[bool, bool, np.ndarray]:
+    """Only the left side is listed. Whether to swap sides, and then where missing and levels go."""
+    swap = bool(2 * below.sum() > len(below))
+    left = below != swap
+    return swap, left[-1], np.flatnonzero(left[:-1]).astype(np.int32)
+
+
 class _SubstitutedTable(Table):
     """Training rows have `folds`. Others see what the finished model will."""
 
     def __init__(self, parent: Table, substitution: Substitution, folds: np.ndarray | None) -> None:
         self._parent, self._substitution, self._folds = parent, substitution, folds
         self.n_rows, self.n_features = parent.n_rows, len(substitution.sources)
-        self.on_gpu = parent.on_gpu
+        self.on_gpu, self.streamed = parent.on_gpu, parent.streamed
 
     def take(self, rows: Selection, columns: Selection | None = None) -> Array:
         places = np.arange(self.n_features)[ALL if columns is None else columns]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.automatic.folds import TRIAL_STREAM, deal, draws, only
+from gpuboost.automatic.folds import TRIAL_STREAM, deal, draws
 from gpuboost.automatic.substitution import substitute
 from gpuboost.backends import Backend, to_host
 from gpuboost.boosting.objectives import make_objective
@@ -23,9 +23,10 @@ from gpuboost.data.binning import BinnedTable, bin_training_table
 MOST_ROWS = 400_000  # larger tables are sampled
 FOLDS = 5
 _FEWEST_UNITS = 10  # rows, or queries, that can be held out
-_ENOUGH_HELD_ROWS = 1000
+_ENOUGH_HELD_ROWS = 800
 _STRIDE = 5  # rounds between scores
 _NEGLIGIBLE = 5e-4
+_MEASURED_ROUNDS = 4
 
 
 class Trial(NamedTuple):
@@ -34,6 +35,7 @@ class Trial(NamedTuple):
     rounds: int  # the fewest that come close to `loss`
     unfinished: bool  # it was still improving when it had to end
     seconds_per_round: float
+    bytes_per_round: float  # in the finished model
 
 
 class Trials:
@@ -44,7 +46,7 @@ class Trials:
         examples, share = task.train, min(MOST_ROWS / n_rows, 1.0)
         numbers = draws(examples, task.settings.random_state, TRIAL_STREAM)
         if share < 1:
-            examples = only(examples, numbers < share, task.cluster)
+            examples = examples.only(numbers < share, task.cluster)
             numbers = numbers[numbers < share]
         strata = np.zeros(len(numbers), np.int64)
         if task.objective.startswith(("binary:", "multi:")) and len(examples.targets) == 1:
@@ -56,9 +58,13 @@ class Trials:
         if n_units >= _FEWEST_UNITS:
             for fold in range(min(math.ceil(_ENOUGH_HELD_ROWS * FOLDS / self.n_rows), FOLDS)):
                 train, held = (
-                    only(examples, (places == fold) == side, task.cluster) for side in (0, 1)
+                    examples.only((places == fold) == side, task.cluster) for side in (0, 1)
                 )
                 self.folds.append(self._ready(replace(task, train=train, evaluations={"": held})))
+
+    @property
+    def held_rows(self) -> float:
+        return self.n_rows * len(self.folds) / FOLDS
 
     def _ready(self, task: Task) -> Task:
         task = substitute(self._backend, task)
@@ -96,7 +102,8 @@ class Trials:
                 break
         seconds = max(self._cluster.gather(time.monotonic() - started)) / done / len(runs)
         unfinished = waiting and done - best <= 2 * _STRIDE
-        return Trial(losses[best], _scale(losses[0], losses[best]), best, unfinished, seconds)
+        scale, size = _scale(losses[0], losses[best]), runs[0].bytes_per_round(best)
+        return Trial(losses[best], scale, best, unfinished, seconds, size)
 
 
 def _scale(first: float, loss: float) -> float:
@@ -111,7 +118,13 @@ class _Run:
         objective = make_objective(task.objective, task.n_outputs, settings)
         sets = [Rows(backend, own, task.cluster) for own in (task.train, task.evaluations[""])]
         self.booster = TreeBooster(objective, task.schema, sets, None, task.binned)
-        self._scoreboard = Scoreboard(objective, {"": sets[1]})
+        self._scoreboard, self._restore = Scoreboard(objective, {"": sets[1]}), task.restore
+
+    def bytes_per_round(self, near: int) -> float:
+        """What a few rounds, from half of `near` on, take up as part of the user's forest."""
+        stop = min(near // 2 + _MEASURED_ROUNDS, self.booster.n_rounds)
+        forest = self._restore(self.booster.model(stop).rounds(near // 2, stop))
+        return sum(part.nbytes for part in vars(forest).values()) / forest.n_rounds
 
     def loss(self) -> float:
         self._scoreboard.record()

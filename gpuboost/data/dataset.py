@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,10 @@ import numpy as np
 from gpuboost import backends
 from gpuboost.backends import Array, to_host
 from gpuboost.boosting.parameters import check_value
+from gpuboost.data.batches import Batches, learn_table, table_of
 from gpuboost.data.binning import BinnedTable, bin_training_table
-from gpuboost.data.schema import Schema, learn_schema
+from gpuboost.data.parquet import ParquetSource
+from gpuboost.data.schema import Schema
 from gpuboost.data.table import Table
 from gpuboost.data.targets import row_weights
 from gpuboost.model.files import fall_back_from_absent_gpu
@@ -51,7 +54,7 @@ class Dataset:
                 raise ValueError("max_bin is not for tree_method='exact'")
             self.max_bin = None if tree_method == "exact" else max_bin or 256
             self.device = device
-            self.schema, self.table = learn_schema(X, categorical_features, missing)
+            self.schema, self.table = learn_table(X, categorical_features, missing)
         else:
             unset = max_bin is tree_method is categorical_features is None
             if not (unset and device == "auto" and missing != missing):
@@ -60,11 +63,40 @@ class Dataset:
                     "device from its reference; leave them unset"
                 )
             self.max_bin, self.device = reference.max_bin, reference.device
-            self.schema, self.table = reference.schema, reference.schema.table(X)
+            self.schema, self.table = reference.schema, table_of(reference.schema, X)
+        if isinstance(X, Batches):
+            self.y, sample_weight = X.beside(y, sample_weight)
         self.sample_weight = row_weights(sample_weight, self.table.n_rows)
         self._lock = threading.Lock()
         self._binned: BinnedTable | None = None
         self.binned()
+
+    @classmethod
+    def from_batches(
+        cls, batches: Callable[[], Iterable[Any]] | Iterable[Any], **options: Any
+    ) -> Dataset:
+        """A table that is read a batch at a time, several times over, and never held whole.
+
+        `batches` is a function that returns an iterator, or else anything that can be iterated
+        again. It gives `X`, `(X, y)` or `(X, y, sample_weight)`, the same ones every time.
+        """
+        return cls(Batches(batches), **options)
+
+    @classmethod
+    def from_parquet(
+        cls,
+        source: Any,
+        target: str | Sequence[str] | None = None,
+        *,
+        weight: str | None = None,
+        columns: Sequence[str] | None = None,
+        **options: Any,
+    ) -> Dataset:
+        """`from_batches` on a Parquet file, a folder or a list of files. Needs pyarrow.
+
+        The features are `columns`, or else all but `target`, `weight` and a pandas index.
+        """
+        return cls.from_batches(ParquetSource(source, target, weight, columns), **options)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -75,7 +107,7 @@ class Dataset:
 
     def table_for(self, schema: Schema) -> Table:
         """The rows as a model with this schema reads them."""
-        return self.table if schema is self.schema else schema.table(self.X)
+        return self.table if schema is self.schema else table_of(schema, self.X)
 
     def binned(self) -> BinnedTable:
         """The bins, which fits only read. A pickle leaves them out, to be made again here."""
@@ -108,5 +140,5 @@ class Dataset:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.Lock(), _binned=None)
-        self.table = self.schema.table(self.X)
+        self.table = table_of(self.schema, self.X)
         fall_back_from_absent_gpu(self)

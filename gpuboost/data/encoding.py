@@ -195,20 +195,29 @@ def read_cells(rows: Sequence[Sequence[Any]], readers: list[Encoding | None]) ->
     return np.array(cells, np.float64).reshape(len(rows), -1)
 
 
-def learn_encoding(column: Column, name: str, declared: bool, missing: Any) -> tuple[Encoding, Any]:
-    """A column's encoding, and the column as `Encoding.apply` would give it."""
+def learn_encoding(
+    column: Column, name: str, declared: bool, missing: Any, whole: bool = True
+) -> tuple[Encoding, Any]:
+    """A column's encoding, and the column as `Encoding.apply` would give it.
+
+    Unless the column is `whole`, the origin is just 1 if it needs one.
+    """
     if isinstance(column, Coded) and not (declared or column.declared):
-        used = _without_marker(column.used(), missing)
-        kind = _common_kind(column, used, name)
-        if kind != "text":
-            column = column.numbers(used, kind)
+        column = ordered_values(column, name, missing)
     if declared or isinstance(column, Coded):
         return _learn_levels(column.coded(), name, declared, missing)
     if bool(column[:1].nulls().all()) and bool(column.nulls().all()):
         encoding = EMPTY
     else:
-        encoding = Encoding(column.kind, _origin_of(column, name, missing))
+        encoding = Encoding(column.kind, origin_of(column, name, missing, whole))
     return encoding, encoding.apply(column, name, missing)
+
+
+def ordered_values(column: Coded, name: str, missing: Any) -> Column:
+    """The column as Numbers, unless it holds text."""
+    used = _without_marker(column.used(), missing)
+    kind = _common_kind(column, used, name)
+    return column if kind == "text" else column.numbers(used, kind)
 
 
 def may_round(values: Array, limit: int = EXACT_INTEGERS) -> bool:
@@ -223,12 +232,7 @@ def _learn_levels(column: Coded, name: str, declared: bool, missing: Any) -> tup
     distinct = set(used.values())
     if not distinct:
         return EMPTY, column.spread((), (), NAN, np.float32)
-    if len(distinct) > MAX_LEVELS:
-        raise ValueError(
-            f"{name} has {len(distinct):,} levels, but the limit is {MAX_LEVELS:,}. "
-            "Drop the column, or group its levels."
-        )
-    encoding = Encoding("category", levels=(levels := _in_order(distinct)))
+    levels = (encoding := encoding_of_levels(distinct, name)).levels or []
     if not (declared or column.declared) and _look_like_measurements(levels):
         warnings.warn(
             f"{name} holds numbers as text, such as {levels[0]!r}, so each is taken as a category. "
@@ -236,6 +240,15 @@ def _learn_levels(column: Coded, name: str, declared: bool, missing: Any) -> tup
             stacklevel=2,
         )
     return encoding, encoding.codes(column, used, name)
+
+
+def encoding_of_levels(distinct: set[Level], name: str) -> Encoding:
+    if len(distinct) > MAX_LEVELS:
+        raise ValueError(
+            f"{name} has {len(distinct):,} levels, but the limit is {MAX_LEVELS:,}. "
+            "Drop the column, or group its levels."
+        )
+    return Encoding("category", levels=_in_order(distinct))
 
 
 def _in_order(levels: set[Level]) -> list[Level]:
@@ -277,7 +290,7 @@ def _common_kind(column: Coded, used: dict[int, Any], name: str) -> str:
     return next(iter(examples), "number")
 
 
-def _origin_of(column: Numbers, name: str, missing: Any) -> float:
+def origin_of(column: Numbers, name: str, missing: Any, whole: bool = True) -> float:
     """Zero, unless float64 would round the values: then one from their middle."""
     limit = EXACT_INTEGERS if column.per_second == 1 else EXACT_INTEGERS // 2
     if not may_round(column.values, limit):
@@ -293,6 +306,8 @@ def _origin_of(column: Numbers, name: str, missing: Any) -> float:
     distinct = Numbers(to_host(xp.unique(values)), None, column.kind, column.per_second)
     if column.per_second == 1 and distinct.floats().tolist() == distinct.values.tolist():
         return 0.0
+    if not whole:
+        return 1.0
     finite = distinct.values[np.isfinite(distinct.floats())]
     origin = float(int(finite[len(finite) // 2]) // column.per_second)
     if merged := np.count_nonzero(np.diff(distinct.floats(origin)) == 0):

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gpuboost.backends import Array, placed_like
+from gpuboost.cluster import Cluster
 from gpuboost.data.table import Table
 
 
@@ -25,3 +26,21 @@ class Examples:
         per_row = self.targets, self.weights, self.base_margin, self.queries, self.row_ids
         chosen = (None if part is None else part[..., placed_like(rows, part)] for part in per_row)
         return Examples(self.table.subset(rows), *chosen)
+
+    def only(self, wanted: np.ndarray, cluster: Cluster) -> Examples:
+        """The wanted rows, numbered as if the whole table held no others."""
+        part = self.subset(np.flatnonzero(wanted))
+        if self.row_ids is None:
+            return part
+        return replace(part, row_ids=renumbered(self.row_ids, wanted, cluster))
+
+
+def renumbered(row_ids: np.ndarray, wanted: np.ndarray, cluster: Cluster) -> np.ndarray:
+    """Each wanted row's place among those of all workers, who exchange one count a partition."""
+    firsts = np.flatnonzero(np.diff(row_ids, prepend=-2) != 1)
+    counts = np.add.reduceat(wanted, firsts, dtype=np.int64)
+    shares = zip(*cluster.gather((row_ids[firsts], counts)), strict=True)
+    all_firsts, all_counts = map(np.concatenate, shares)
+    order = np.argsort(all_firsts)
+    ends = np.cumsum(all_counts[order])[all_firsts[order].searchsorted(row_ids[firsts])]
+    return np.arange(counts.sum()) + np.repeat(ends - np.cumsum(counts), counts)

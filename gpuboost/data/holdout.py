@@ -6,13 +6,14 @@ import numpy as np
 
 from gpuboost.backends import to_host
 from gpuboost.backends.hashing import mix
-from gpuboost.data.examples import Examples
+from gpuboost.cluster import ALONE, Cluster
+from gpuboost.data.examples import Examples, renumbered
 
 _HOLDOUT_STREAM = np.array([2**63 + 1], np.uint64)  # beyond any tree's number
 
 
 def hold_out(
-    examples: Examples, fraction: float, seed: int, stratified: bool
+    examples: Examples, fraction: float, seed: int, stratified: bool, cluster: Cluster = ALONE
 ) -> tuple[Examples, Examples]:
     """The rows to train on, and those set aside. Queries stay whole.
 
@@ -25,24 +26,36 @@ def hold_out(
     strata = np.zeros(len(candidates), np.int64)
     if stratified:
         strata = to_host(examples.targets[0])[candidates].astype(np.int64)
-    held = np.isin(units, candidates[_chosen(strata, fraction, seed)])
-    if not held.any():
+    places = np.arange(len(candidates))
+    if examples.row_ids is not None:
+        places = renumbered(examples.row_ids, weighs, cluster)
+    hashes = mix(mix(int(seed) % 2**64, _HOLDOUT_STREAM), places)
+    held = np.isin(units, candidates[_chosen(hashes, strata, fraction, cluster)])
+    if not any(cluster.gather(bool(held.any()))):
         kind = "rows" if examples.queries is None else "queries"
         raise ValueError(
             f"validation_fraction={fraction} of {len(candidates)} {kind} leaves none to validate on"
         )
-    return examples.subset(np.flatnonzero(~held)), examples.subset(np.flatnonzero(held))
+    return examples.only(~held, cluster), examples.only(held, cluster)
 
 
-def _chosen(strata: np.ndarray, fraction: float, seed: int) -> np.ndarray:
-    """The places with the lowest hashes in each stratum."""
-    key = mix(int(seed) % 2**64, _HOLDOUT_STREAM)
-    hashes, sizes = mix(key, np.arange(len(strata))), np.bincount(strata)
+def _chosen(
+    hashes: np.ndarray, strata: np.ndarray, fraction: float, cluster: Cluster
+) -> np.ndarray:
+    """Whether each hash is among the lowest of its stratum. No two hashes are equal."""
+    own_sizes = np.bincount(strata, minlength=1 + max(cluster.gather(strata.max(initial=0))))
+    sizes = cluster.sum(own_sizes)
     shares = np.diff(np.rint(np.cumsum(sizes) * fraction), prepend=0)  # rounding does not pile up
-    chosen = []
-    for size, share, places in zip(
-        sizes, shares, np.split(np.argsort(strata, kind="stable"), np.cumsum(sizes)), strict=False
-    ):
-        if (count := int(min(share, size - 1))) > 0:
-            chosen.append(places[np.argpartition(hashes[places], count)[:count]])
-    return np.concatenate(chosen) if chosen else np.zeros(0, np.int64)
+    counts = np.clip(sizes - 1, 0, shares).astype(np.int64)
+    groups = np.split(hashes[np.argsort(strata, kind="stable")], np.cumsum(own_sizes)[:-1])
+    limits = np.zeros(len(sizes), np.uint64)  # the lowest hash that each stratum leaves
+    if cluster.size == 1:
+        for stratum in np.flatnonzero(counts):
+            limits[stratum] = np.partition(groups[stratum], counts[stratum])[counts[stratum]]
+    else:  # found a bit at a time, so that no hash has to be sent
+        groups = list(map(np.sort, groups))
+        for bit in reversed(range(64)):
+            tried = limits | np.uint64(1 << bit)
+            below = cluster.sum(np.array(list(map(np.searchsorted, groups, tried))))
+            limits = np.where(below <= counts, tried, limits)
+    return hashes < limits[strata]

@@ -183,9 +183,12 @@ class Schema:
 
 
 def learn_schema(
-    X: Any, categorical_features: Any = None, missing: Any = NAN
+    X: Any, categorical_features: Any = None, missing: Any = NAN, whole: bool = True
 ) -> tuple[Schema, Table]:
-    """The schema of a training table, and the table as that schema reads it."""
+    """The schema of a training table, and the table as that schema reads it.
+
+    One that is not `whole` is a piece of a table, and its origins are left for later.
+    """
     missing = checked_marker(missing)
     frame = open_frame(X)
     shape = frame.n_rows, frame.n_columns
@@ -202,7 +205,8 @@ def learn_schema(
     declared = declared_positions(categorical_features, names, frame.n_columns)
 
     def learn(position: int, column: Any) -> tuple[Encoding, Any]:
-        return learn_encoding(column, describe(names, position), position in declared, missing)
+        name = describe(names, position)
+        return learn_encoding(column, name, position in declared, missing, whole)
 
     def schema_of(encodings: dict[int, Encoding]) -> Schema:
         special = {j: encoding for j, encoding in encodings.items() if encoding != NUMBER}

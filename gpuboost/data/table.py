@@ -27,6 +27,7 @@ class Table:
     n_features: int
     on_gpu = False
     sparse = False
+    streamed = False  # whether going back to an earlier row means reading the source again
     cell_bytes = 8
 
     def take(self, rows: Selection, columns: Selection | None = None) -> Array:
@@ -58,7 +59,7 @@ class Subset(Table):
         self._parent = parent
         self._rows = np.arange(*rows.indices(parent.n_rows)) if isinstance(rows, slice) else rows
         self.n_rows, self.n_features = len(self._rows), parent.n_features
-        self.on_gpu, self.sparse = parent.on_gpu, parent.sparse
+        self.on_gpu, self.sparse, self.streamed = parent.on_gpu, parent.sparse, parent.streamed
 
     def take(self, rows: Selection, columns: Selection | None = None) -> Array:
         return self._parent.take(self._rows[rows], columns)

@@ -25,6 +25,9 @@ def sampled_rows(total_rows: int, size: int, row_ids: np.ndarray | None) -> np.n
 
 def tally_columns(table: Table, columns: np.ndarray, cluster: Cluster) -> Iterator[Tally]:
     """One tally for each of these columns, read a slab of them at a time."""
+    if table.streamed:
+        yield from _streamed_tallies(table, columns)
+        return
     if table.sparse:
         slabs = [columns] if len(columns) else []
     else:
@@ -43,6 +46,18 @@ def tally_columns(table: Table, columns: np.ndarray, cluster: Cluster) -> Iterat
             yield from (
                 merged(list(parts)) for parts in zip(*cluster.gather(list(local)), strict=True)
             )
+
+
+def _streamed_tallies(table: Table, columns: np.ndarray) -> Iterator[Tally]:
+    """In one pass. A column's tallies are merged whenever the new ones outgrow the first."""
+    found = [[_NOTHING] for _ in columns]
+    for _, cells in table.blocks(columns) if len(columns) else ():
+        local = _sparse_tallies(cells) if table.sparse else _dense_tallies(cells)
+        for parts, tally in zip(found, local, strict=True):
+            parts.append(tally)
+            if sum(len(part.values) + 1 for part in parts[1:]) > len(parts[0].values):
+                parts[:] = [merged(parts)]
+    return map(merged, found)
 
 
 def _dense_tallies(cells: Array) -> Iterator[Tally]:

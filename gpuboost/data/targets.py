@@ -47,7 +47,10 @@ def numeric_targets(y: Any, n_rows: int, name: str = "y") -> Array:
     return values
 
 
-def row_weights(sample_weight: Any, n_rows: int, name: str = "sample_weight") -> Array | None:
+def row_weights(
+    sample_weight: Any, n_rows: int, name: str = "sample_weight", whole: bool = True
+) -> Array | None:
+    """Checked weights. Only a part of a table, which is not `whole`, may have none above zero."""
     if sample_weight is None:
         return None
     if isinstance(sample_weight, Real):
@@ -68,7 +71,7 @@ def row_weights(sample_weight: Any, n_rows: int, name: str = "sample_weight") ->
                 f"{name} is {heaviest:g} in row {int(weights.argmax())}, but the limit is "
                 f"{MAX_WEIGHT:g}. Divide the weights by a constant."
             )
-    if heaviest == 0:
+    if heaviest == 0 and whole:
         raise ValueError(f"{name} is zero in every row. Give some row a weight above zero.")
     return weights
 

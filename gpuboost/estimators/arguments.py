@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from gpuboost import backends
 from gpuboost.backends import Array
 from gpuboost.boosting.parameters import Parameters
+from gpuboost.data.batches import table_of
 from gpuboost.data.binning import BinnedTable
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.examples import Examples
@@ -73,7 +74,7 @@ def read_table(schema: Schema, X: Any) -> Table:
     """`X` as the user gave it, or a Table that `schema` has read already."""
     if isinstance(X, Dataset):
         return X.table_for(schema)
-    return X if isinstance(X, Table) else schema.table(X)
+    return X if isinstance(X, Table) else table_of(schema, X)
 
 
 def read_margin(base_margin: Any, n_rows: int, name: str) -> Array:

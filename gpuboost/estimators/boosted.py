@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 from sklearn.utils.validation import check_is_fitted
@@ -18,10 +19,11 @@ from gpuboost.boosting.loop import Watch
 from gpuboost.boosting.parameters import Parameters, check_value, given_parameters, with_defaults
 from gpuboost.boosting.training import Outcome, Task, numbered, train
 from gpuboost.callback import TrainingCheckPoint, check_callbacks
+from gpuboost.cluster import ALONE, Cluster
+from gpuboost.data.batches import Share, cluster_of, learn_table
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.examples import Examples
 from gpuboost.data.holdout import hold_out
-from gpuboost.data.schema import learn_schema
 from gpuboost.data.table import Table
 from gpuboost.data.targets import row_weights
 from gpuboost.estimators.arguments import (
@@ -36,6 +38,7 @@ from gpuboost.estimators.arguments import (
 from gpuboost.estimators.continuing import check_resumable, widen
 from gpuboost.estimators.explaining import Explaining
 from gpuboost.estimators.exporting import Exporting
+from gpuboost.estimators.sharing import shared_examples
 from gpuboost.estimators.xgboost_names import BoosterView, XGBoostNames
 from gpuboost.model import files
 
@@ -54,10 +57,13 @@ class BoostedEstimator(Explaining, Exporting, XGBoostNames):
         """The objective's name and its number of outputs."""
         raise NotImplementedError
 
-    def _weigh(self, settings: Parameters, train: Examples) -> Examples:
+    def _weigh(self, settings: Parameters, train: Examples, cluster: Cluster = ALONE) -> Examples:
         if settings.class_weight is not None or settings.num_class not in (None, 1):
             raise ValueError("class_weight and num_class are only for GPUBoostClassifier")
         return train
+
+    def _learn_shared_targets(self, given: Given) -> None:
+        """On a cluster, note from all workers' targets what `_read_targets` needs."""
 
     def _is_stratified(self) -> bool:
         """Whether a split of the rows should keep the shares of the target's values."""
@@ -103,13 +109,12 @@ class BoostedEstimator(Explaining, Exporting, XGBoostNames):
         blank = self._copy_without_learning()
         task = blank._read_task(given, evaluations, xgb_model)
         if fraction := task.settings.validation_fraction:
-            kept, held = hold_out(
-                task.train, fraction, task.settings.random_state, blank._is_stratified()
-            )
+            seed, stratified = task.settings.random_state, blank._is_stratified()
+            kept, held = hold_out(task.train, fraction, seed, stratified, task.cluster)
             task = replace(
                 task, train=kept, evaluations=numbered([*task.evaluations.values(), held])
             )
-        weighed = blank._weigh(task.settings, task.train)
+        weighed = blank._weigh(task.settings, task.train, task.cluster)
         task = replace(task, train=weighed, binned=binned_already(weighed, [given, *evaluations]))
         watch = Watch(verbose, lambda outcome: blank._snapshot(outcome, task.settings), started)
         self.__dict__ = blank._with(train(task, watch)).__dict__
@@ -129,7 +134,7 @@ class BoostedEstimator(Explaining, Exporting, XGBoostNames):
             check_schema(X.schema, settings, "the Dataset")
             self.schema_, table = X.schema, X.table
         else:
-            self.schema_, table = learn_schema(X, settings.categorical_features, settings.missing)
+            self.schema_, table = learn_table(X, settings.categorical_features, settings.missing)
         examples = self._examples(table, given.completed(), earlier is None)
         others = [
             self._examples(
@@ -147,11 +152,16 @@ class BoostedEstimator(Explaining, Exporting, XGBoostNames):
             examples,
             numbered(others),
             earlier,
+            cluster=cluster_of(X),
             automatic="n_estimators" not in parameters,
             given=frozenset(parameters),
         )
 
     def _examples(self, table: Table, given: Given, learn: bool) -> Examples:
+        if isinstance(given.X, Share):
+            if learn:
+                self._learn_shared_targets(given)
+            return shared_examples(table, given, partial(self._read_targets, learn=False))
         return Examples(
             table,
             self._read_targets(given.y, table.n_rows, f"{given.place}y", learn),

@@ -8,16 +8,30 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin
 
+from gpuboost import backends
 from gpuboost.backends import Array, array_module, is_on_gpu, placed_like, to_host
 from gpuboost.boosting.parameters import Parameters
+from gpuboost.boosting.sums import exact_sum
+from gpuboost.cluster import ALONE, Cluster
 from gpuboost.data.examples import Examples
 from gpuboost.data.targets import encode_labels, learn_labels, numeric_targets
+from gpuboost.estimators.arguments import Given
 from gpuboost.estimators.boosted import BoostedEstimator
 from gpuboost.estimators.predicting import IterationRange, rows_first
+from gpuboost.estimators.sharing import label_specimens
 from gpuboost.model.json_values import labels_from_json, labels_to_json
 
 _BINARY = ("binary:logistic", "reg:logistic")
 _MULTICLASS = ("multi:softprob", "multi:softmax")
+
+
+def _class_totals(codes: np.ndarray, weights: Array, n_classes: int, cluster: Cluster) -> Array:
+    """The weight of each class, whatever the order of the rows."""
+    sizes = np.bincount(codes, minlength=n_classes)
+    if weights is None:
+        return cluster.sum(sizes)
+    groups = np.split(weights[np.argsort(codes)], np.cumsum(sizes)[:-1])
+    return np.array([exact_sum(backends.load("numpy"), own, cluster) for own in groups])
 
 
 class GPUBoostClassifier(ClassifierMixin, BoostedEstimator):
@@ -51,6 +65,10 @@ class GPUBoostClassifier(ClassifierMixin, BoostedEstimator):
             raise ValueError(f"y holds only one class, {self.classes_[0]}; at least two are needed")
         return codes[None]
 
+    def _learn_shared_targets(self, given: Given) -> None:
+        specimens = label_specimens(given)
+        self._read_targets(specimens, len(specimens), "y", learn=True)
+
     def _choose_objective(self, settings: Parameters, train: Examples) -> tuple[str, int]:
         name, n_classes = settings.objective, len(self.classes_)
         if name is None or callable(name):
@@ -67,7 +85,7 @@ class GPUBoostClassifier(ClassifierMixin, BoostedEstimator):
     def _is_stratified(self) -> bool:
         return not self.multilabel_
 
-    def _weigh(self, settings: Parameters, train: Examples) -> Examples:
+    def _weigh(self, settings: Parameters, train: Examples, cluster: Cluster = ALONE) -> Examples:
         wanted = settings.class_weight
         if wanted is None:
             return train
@@ -76,7 +94,7 @@ class GPUBoostClassifier(ClassifierMixin, BoostedEstimator):
         codes = train.targets[0].astype(np.int64)
         weights = None if train.weights is None else placed_like(train.weights, codes)
         if isinstance(wanted, str) and wanted == "balanced":
-            totals = np.bincount(to_host(codes), to_host(weights), len(self.classes_))
+            totals = _class_totals(to_host(codes), to_host(weights), len(self.classes_), cluster)
             factors = totals.sum() / len(totals) / np.where(totals > 0, totals, 1)
         elif isinstance(wanted, dict):
             labels = list(self.classes_)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import chain
 from numbers import Integral
 from typing import Any
 
@@ -12,10 +13,12 @@ from scipy.sparse import issparse
 from gpuboost.boosting.boosters import Model
 from gpuboost.boosting.parameters import Parameters, given_parameters
 from gpuboost.data import sparse
+from gpuboost.data.batches import Pieces, cluster_of
 from gpuboost.data.columns import Numbers, beside
 from gpuboost.data.containers import open_frame
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.encoding import EMPTY, Encoding, learn_encoding
+from gpuboost.data.merging import merged_encoding
 from gpuboost.data.names import declared_positions, match_columns
 from gpuboost.data.schema import Schema
 from gpuboost.model.forest import Forest, starts_of
@@ -44,7 +47,14 @@ def check_resumable(checkpoint: Any, estimator: Parameters, same_levels: bool) -
 
 def widen(schema: Schema, model: Model, X: Any, categorical_features: Any) -> tuple[Schema, Model]:
     """A schema that also knows the levels in `X`, and the model, predicting the same, under it."""
-    changed = _wider_encodings(schema, X.X if isinstance(X, Dataset) else X, categorical_features)
+    source = X.X if isinstance(X, Dataset) else X
+    pieces = source if isinstance(source, Pieces) else [source]
+    found = [_wider_encodings(schema, piece, categorical_features) for piece in pieces]
+    found = list(chain(*cluster_of(source).gather(found)))
+    changed = {
+        j: merged_encoding([own[j] for own in found if j in own], schema.describe(j))
+        for j in sorted(set(chain(*found)))
+    }
     if not changed:
         same = isinstance(X, Dataset) and X.schema.to_dict() == schema.to_dict()
         return X.schema if same else schema, model
