@@ -78,6 +78,14 @@ def _queries_of(task: int, queries: Queries) -> tuple[int, int]:
     return queries.owners[task * _TASK_ROWS], last
 
 
+@inlined
+def _room_for(queries: Queries, query: int, worker: int, space: Array) -> tuple[int, int]:
+    """A query's stretch of `_space`."""
+    first, size = queries.starts[query], queries.starts[query + 1] - queries.starts[query]
+    start = worker * _TASK_ROWS if size <= _TASK_ROWS else len(space) - len(queries.rows) + first
+    return start, start + size
+
+
 @parallel
 def _rank(
     task: int, worker: int, queries: Queries, scores: Array, ranking: Ranking, space: Array
@@ -85,7 +93,9 @@ def _rank(
     first_query, last_query = _queries_of(task, queries)
     for query in range(first_query, last_query):
         first = queries.starts[query]
-        keys, order = _sort(queries.rows[first : queries.starts[query + 1]], scores, space[worker])
+        low, high = _room_for(queries, query, worker, space)
+        lists = space[low:high].reshape(space.shape[1], high - low)
+        keys, order = _sort(queries.rows[first : queries.starts[query + 1]], scores, lists)
         start = 0
         while start < len(keys):
             stop = _end_of_equals(keys, start, len(keys))
@@ -97,8 +107,9 @@ def _rank(
 
 
 def _space(queries: Queries, lists: int, dtype: type) -> Array:
-    """Each worker's lists. Only the pages that its own queries reach are ever touched."""
-    return np.empty((current_team().size, lists, queries.longest + 8), dtype)
+    """Room for each worker's short query and, if any query is long, for every row."""
+    for_long = len(queries.rows) if queries.longest > _TASK_ROWS else 0
+    return np.empty((current_team().size * _TASK_ROWS + for_long, lists), dtype)
 
 
 def _n_tasks(queries: Queries) -> int:
@@ -169,12 +180,14 @@ def _lambdas(
     whole_space: Array,
     float_space: Array,
 ) -> None:
-    wholes, floats = whole_space[worker], float_space[worker]
-    ranked, strengths, own_gains = floats[0], floats[1], floats[3]
-    sums, run_sums, sources = wholes[4:6], wholes[6:8], wholes[8]
     first_query, last_query = _queries_of(task, queries)
     for query in range(first_query, last_query):
-        first, size = queries.starts[query], queries.starts[query + 1] - queries.starts[query]
+        low, high = _room_for(queries, query, worker, whole_space)
+        wholes = whole_space[low:high].reshape(whole_space.shape[1], high - low)
+        floats = float_space[low:high].reshape(float_space.shape[1], high - low)
+        ranked, strengths, own_gains = floats[0], floats[1], floats[3]
+        sums, run_sums, sources = wholes[4:6], wholes[6:8], wholes[8]
+        first, size = queries.starts[query], len(ranked)
         rows, gains = queries.rows[first : first + size], queries.gains[first : first + size]
         keys, order = _sort(rows, scores, wholes)
         for i in range(size):
