@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from types import ModuleType
@@ -14,7 +16,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gpuboost.backends.detection import choose, cuda_obstacle
+from gpuboost.backends.detection import Choice, choose, cuda_obstacle
 
 Array: TypeAlias = Any  # a NumPy or CuPy array
 Backend: TypeAlias = ModuleType
@@ -48,6 +50,18 @@ def use(device: str = "auto", n_jobs: int | None = None) -> Any:
     if n_jobs is not None and not isinstance(n_jobs, int | np.integer):
         raise ValueError(f"n_jobs must be a whole number or None, not {n_jobs!r}")
     return load(name).Session(ordinal, n_jobs)
+
+
+@contextmanager
+def chosen(name: str) -> Iterator[None]:
+    """For comparing backends: make device="auto" mean this one, in every thread."""
+    global CHOICE
+    before = CHOICE
+    CHOICE = Choice(name, before.cpu_name if name == "cuda" else name, "chosen for a comparison")
+    try:
+        yield
+    finally:
+        CHOICE = before
 
 
 def is_on_gpu(data: Any) -> bool:

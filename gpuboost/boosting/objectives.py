@@ -76,8 +76,12 @@ class Objective:
 
     def base_margin(self, rows: Rows) -> np.ndarray:
         """(outputs,): the margins before any tree."""
+        given = self.given_base_margin()
+        return self._best_constant(rows) if given is None else given
+
+    def given_base_margin(self) -> np.ndarray | None:
         if self.settings.base_score is None:
-            return self._best_constant(rows)
+            return None
         scores = np.asarray(self.settings.base_score, np.float64).ravel()
         upper = 1 if self.link == "logistic" else np.inf
         lower = 0 if self.link in ("logistic", "exp") else -np.inf

@@ -22,11 +22,6 @@ class Patience:
     def __init__(
         self, rule: EarlyStopping, log: Log, maximized: Collection[str], first_round: int
     ) -> None:
-        if not log:
-            raise ValueError(
-                "early_stopping_rounds and EarlyStopping need eval_set, X_val or "
-                "validation_fraction"
-            )
         curves = log[_chosen("data_name", rule.data_name, log)]
         metric = _chosen("metric_name", rule.metric_name, curves)
         maximize = metric in maximized if rule.maximize is None else rule.maximize

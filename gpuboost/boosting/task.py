@@ -13,7 +13,7 @@ from gpuboost.boosting.metrics import make_metrics
 from gpuboost.boosting.objectives import make_objective
 from gpuboost.boosting.parameters import Parameters
 from gpuboost.boosting.scoreboard import Log
-from gpuboost.boosting.stopping import Best
+from gpuboost.boosting.stopping import Best, stopping_rule
 from gpuboost.cluster import ALONE, Cluster
 from gpuboost.data.binning import BinnedTable
 from gpuboost.data.examples import Examples
@@ -62,7 +62,12 @@ class Task:
 def check_task(task: Task) -> None:
     settings = task.settings
     objective = make_objective(task.objective, task.n_outputs, settings)
+    objective.given_base_margin()
     make_metrics(objective)
+    if stopping_rule(settings) and not task.evaluations:
+        raise ValueError(
+            "early_stopping_rounds and EarlyStopping need eval_set, X_val or validation_fraction"
+        )
     monotone_directions(settings.monotone_constraints, task.schema)
     interaction_groups(settings.interaction_constraints, task.schema)
     if settings.scale_pos_weight != 1 and objective.loss.parameter != "scale_pos_weight":
