@@ -66,7 +66,7 @@ def _facts(model: Any) -> dict[str, str]:
         facts["Trees"] = f"{model.forest_.n_trees:,}, with {n_leaves:,} leaves"
     if hasattr(model, "best_iteration_"):
         facts["Best score"] = f"{model.best_score_:.6g}, in round {model.best_iteration_}"
-    if len(losses := getattr(model, "loss_curve_", ())):
+    if len(losses := getattr(model, "loss_curve_", [])):
         facts |= {"Iterations": f"{len(losses):,}", "Training loss": f"{losses[-1]:.6g}"}
     return facts | {"Fitted on": model.device_}
 

@@ -88,8 +88,10 @@ def _estimator(
         model.booster, learned = booster, xgboost_reader.read_linear(learner, base, model.schema_)
     else:
         learned = xgboost_reader.read_forest(learner, base, model.schema_, codes)
+    if objective == "reg:quantileerror" and len(base) > 1 and learner["version"] >= [3, 4]:
+        link = "sorted"  # earlier releases let quantiles cross
     model.set_params(objective=objective, missing=model.schema_.missing, **_parameters(learner))
-    model._adopt(Outcome(learned, objective, link, "xgboost", {}, None, None))
+    model._adopt(Outcome(learned, objective, link, "xgboost", {}))
     numbered_classes = {
         "classes": labels_to_json(np.arange(max(len(base), 2))),
         "multilabel": len(base) > 1 and link != "softmax",

@@ -118,7 +118,9 @@ def exportable_forest(forest: Forest, schema: Schema, reads_frames: bool = False
 
 def _bare_round(base_margin: np.ndarray) -> Forest:
     count = len(base_margin)
-    nodes = {name: np.zeros(count, dtype) for name, dtype in NODE_DTYPES.items()}
+    nodes: dict[str, np.ndarray] = {
+        name: np.zeros(count, dtype) for name, dtype in NODE_DTYPES.items()
+    }
     nodes["feature"][:], nodes["left"][:], nodes["cover"][:] = -1, -1, 1
     return replace(
         Forest.empty(base_margin),

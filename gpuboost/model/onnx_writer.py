@@ -99,7 +99,7 @@ class Graph:
         self._output("probabilities", probabilities, TensorProto.FLOAT, len(classes))
 
     def write(self, path: FilePath) -> None:
-        shape = ["rows", self._schema.n_features]
+        shape: list[int | str] = ["rows", self._schema.n_features]
         inputs = [helper.make_tensor_value_info("X", TensorProto.FLOAT, shape)]
         model = helper.make_model(
             helper.make_graph(self._nodes, "gpuboost", inputs, self._outputs),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,12 @@ from gpuboost.model.validation import check_forest
 Learner = dict[str, Any]
 Codes = dict[int, np.ndarray]  # for each categorical column, XGBoost's code for each of our levels
 
+_PASS_LEVELS = "Pass them as levels={column: X[column].cat.categories}."
 _SPARE_CODES = 1024  # a file without levels shows only the codes that some split lists
+_KNOWN_ENTRIES = {  # any other might change what the trees predict
+    *("name", "gbtree", "model", "weight_drop"),
+    *("gbtree_model_param", "iteration_indptr", "tree_info", "trees", "cats"),
+}
 
 
 def _trees_model(learner: Learner) -> dict[str, Any]:
@@ -73,7 +79,9 @@ def read_columns(
     columns, codes = [], {}
     for position in largest:
         name = describe(names, position)
-        found = given[position] if position in given else _stored_levels(model, position, name)
+        found = given[position] if position in given else _stored_levels(learner, position, name)
+        if found is None and names:  # a frame's codes are not its values
+            raise ValueError(f"it does not record the levels of {name}. {_PASS_LEVELS}")
         if found is None:
             found = range(min(largest[position] + 1 + _SPARE_CODES, MAX_LEVELS))
         by_code = [level_of(value) for value in found]
@@ -120,20 +128,19 @@ def _listed_codes(tree: dict[str, Any]) -> dict[int, list[int]]:
     }
 
 
-def _stored_levels(model: dict[str, Any], position: int, name: str) -> Sequence[Any] | None:
+def _stored_levels(learner: Learner, position: int, name: str) -> Sequence[Any] | None:
     """A column's levels in the order of their codes, which XGBoost 3.1 and later keep."""
-    encodings = model.get("cats", {}).get("enc")
+    encodings = _trees_model(learner).get("cats", {}).get("enc")
     if not encodings or not (values := encodings[position]["values"]):
         return None
     if (offsets := encodings[position].get("offsets")) is None:
         return values
-    if not 0 <= min(values) <= max(values) < 128:  # it measures characters, but stores bytes
+    text = np.array(values, np.int8).tobytes()
+    if not text.isascii() and learner["version"] < [3, 4]:  # it took characters for bytes
         raise ValueError(
-            f"{name} has levels that are not ASCII, which XGBoost stores cut short. "
-            "Pass them as levels={column: X[column].cat.categories}."
+            f"{name} has levels that are not ASCII, which XGBoost stored cut short. {_PASS_LEVELS}"
         )
-    text = bytes(values).decode("ascii")
-    return [text[start:stop] for start, stop in zip(offsets[:-1], offsets[1:], strict=True)]
+    return [text[start:stop].decode() for start, stop in pairwise(offsets)]
 
 
 def _trees_in_rounds(learner: Learner, n_outputs: int) -> tuple[list[dict[str, Any]], np.ndarray]:
@@ -143,9 +150,12 @@ def _trees_in_rounds(learner: Learner, n_outputs: int) -> tuple[list[dict[str, A
     if any(int(tree["tree_param"].get("size_leaf_vector", 1)) > 1 for tree in trees):
         raise ValueError("multi_strategy='multi_output_tree', with vector leaves, is not supported")
     outputs = array_from(model["tree_info"], np.int64, (len(trees),), "tree_info")
-    weights = _floats(
-        learner["gradient_booster"].get("weight_drop", [1] * len(trees)), "weight_drop"
-    )
+    entries = learner["gradient_booster"] | model  # releases differ in where they put DART's
+    if unknown := sorted(entries.keys() - _KNOWN_ENTRIES):
+        raise ValueError(
+            f"its booster has the unknown entry {shown(unknown[0])}. Upgrade gpuboost."
+        )
+    weights = _floats(entries.get("weight_drop", [1] * len(trees)), "weight_drop")
     if len(weights) != len(trees):
         raise ValueError(f"weight_drop has {len(weights)} values for {len(trees)} trees")
     if (best := learner.get("attributes", {}).get("best_iteration")) is not None:
@@ -222,10 +232,6 @@ def read_forest(learner: Learner, base: np.ndarray, schema: Schema, codes: Codes
 
 
 def read_linear(learner: Learner, base: np.ndarray, schema: Schema) -> LinearModel:
-    if (base != base[0]).any() and learner["version"] >= [3, 3]:
-        raise ValueError(
-            "gblinear with a base_score for each output is read only up to XGBoost 3.2"
-        )
     base = np.full_like(base, base[0])  # XGBoost's linear booster gives every output the first
     model, shape = learner["gradient_booster"]["model"], (schema.n_features + 1, len(base))
     weights = _floats(model["weights"], "weights").astype(np.float64).reshape(shape)

@@ -24,7 +24,7 @@ _REGRESSION = "reg_loss_param", {"scale_pos_weight": 1}
 _RANKING: tuple[str, dict[str, Any]] = "lambdarank_param", {}
 OBJECTIVE_BLOCKS: dict[str, tuple[str | None, dict[str, Any]]] = {
     "reg:squarederror": _REGRESSION,
-    "reg:squaredlogerror": (None, {}),
+    "reg:squaredlogerror": _REGRESSION,
     "reg:absoluteerror": (None, {}),
     "reg:logistic": _REGRESSION,
     "reg:gamma": _REGRESSION,
@@ -52,7 +52,7 @@ def write_xgboost(
     if link.startswith("sorted"):
         raise ValueError(
             "Cannot export: several quantiles are sorted so that they never cross, which XGBoost's "
-            "format cannot express. Use to_onnx, or fit one model for each quantile."
+            "format does not record. Use to_onnx, or fit one model for each quantile."
         )
     n_outputs, n_classes = model.n_outputs, model.n_outputs if link == "softmax" else 0
     objective = "multi:softprob" if n_classes else objective

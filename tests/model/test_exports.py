@@ -1,5 +1,7 @@
 """Exported models, run in the real XGBoost, Treelite and ONNX Runtime."""
 
+import json
+import re
 import warnings
 
 import numpy as np
@@ -175,9 +177,10 @@ def test_linear_booster(run, tmp_path):
         assert_agrees(run, model, X, tmp_path)
 
 
-def test_several_quantiles_are_sorted_in_onnx_and_refused_by_xgboost(tmp_path):
+@pytest.mark.parametrize("alphas", [[0.45, 0.5, 0.55], [0.5, 0.55, 0.45]])
+def test_several_quantiles_are_sorted_in_onnx_and_refused_by_xgboost(alphas, tmp_path):
     X, y = numbers()
-    model = gb.GPUBoostRegressor(objective="reg:quantileerror", quantile_alpha=[0.45, 0.5, 0.55])
+    model = gb.GPUBoostRegressor(objective="reg:quantileerror", quantile_alpha=alphas)
     model.set_params(n_estimators=10).fit(X, y)
     assert (np.diff(model.predict(X, output_margin=True)) < 0).any()
     assert_agrees(in_onnx, model, X, tmp_path)
@@ -229,6 +232,13 @@ def test_xgboost_opens_any_column_name(name, tmp_path):
     booster = xgboost.Booster(model_file=tmp_path / "model.json")
     assert booster.feature_names == (None if name[1] in "[w" else [name, "other"])
     assert list(gb.from_xgboost(booster).feature_names_in_) == [name, "other"]
+
+
+def test_base_score_is_a_scalar_short_enough_for_xgboost_2(tmp_path):
+    X, y = numbers(100)
+    gb.GPUBoostRegressor(n_estimators=1).fit(X, y).to_xgboost(tmp_path / "model.json")
+    learner = json.loads((tmp_path / "model.json").read_text())["learner"]
+    assert re.fullmatch(r"\d\.\d{8}e[-+]\d+", learner["learner_model_param"]["base_score"])
 
 
 def test_xgboosts_own_estimator_and_shap_read_the_file(tmp_path):

@@ -123,8 +123,11 @@ def test_levels_that_the_file_garbles_must_be_given():
     X, y = shop()
     X["city"] = X["city"].cat.rename_categories({"Bern": "Zürich"})
     theirs = xgboost.XGBRegressor(n_estimators=5, enable_categorical=True).fit(X, y)
-    with pytest.raises(ValueError, match="'city' has levels that are not ASCII"):
-        gb.from_xgboost(theirs)
+    if document_of(theirs)["version"] < [3, 4]:
+        with pytest.raises(ValueError, match="'city' has levels that are not ASCII"):
+            gb.from_xgboost(theirs)
+    else:
+        assert_same(gb.from_xgboost(theirs), theirs, X)
     assert_same(gb.from_xgboost(theirs, levels={"city": X["city"].cat.categories}), theirs, X)
     with pytest.raises(ValueError, match="'city' has 2 levels"):
         gb.from_xgboost(theirs, levels={"city": ["a", "b"]})
@@ -221,6 +224,19 @@ def document_of(model):
 def test_damaged_trees_are_refused(name, node, value, cause, tmp_path):
     document = document_of(xgboost.XGBRegressor(n_estimators=1, max_depth=2).fit(*one_decimal()))
     document["learner"]["gradient_booster"]["model"]["trees"][0][name][node] = value
+    (tmp_path / "model.json").write_text(json.dumps(document))
+    with pytest.raises(ValueError, match=cause):
+        gb.from_xgboost(tmp_path / "model.json")
+
+
+@pytest.mark.parametrize(
+    "entry, cause",
+    [({"cats": {}}, "levels of column 'city'"), ({"tree_scales": [2]}, "tree_scales")],
+)
+def test_files_of_older_and_newer_releases_are_not_guessed_at(entry, cause, tmp_path):
+    theirs = xgboost.XGBRegressor(n_estimators=1, enable_categorical=True).fit(*shop())
+    document = document_of(theirs)
+    document["learner"]["gradient_booster"]["model"] |= entry
     (tmp_path / "model.json").write_text(json.dumps(document))
     with pytest.raises(ValueError, match=cause):
         gb.from_xgboost(tmp_path / "model.json")

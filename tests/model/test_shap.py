@@ -88,6 +88,7 @@ def test_every_backend_gives_the_same_bits(switch_backend, layout):
     extra = {"max_bin": 2000, "n_estimators": 8} if layout == "wide bins" else {"n_estimators": 2}
     switch_backend("numba")
     model = gb.GPUBoostRegressor(max_depth=9, **extra).fit(X[:, :2] if "max_bin" in extra else X, y)
+    assert layout != "wide bins" or len(np.unique(model.forest_.threshold)) > 2 * 256
     rows = X[:140, : model.n_features_in_]
     expected = model.shap_values(rows)
     for name in BACKENDS:

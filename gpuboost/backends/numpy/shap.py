@@ -15,7 +15,8 @@ def add_contributions(bins: Bins, tours: Tours, tables: Array, totals: Array) ->
     """Add each split's part of the integral to int64 `totals` (outputs, features, rows)."""
     rows = np.arange(totals.shape[2])
     # By depth, along the path to the current split. Reaches and means are (points, rows).
-    states, left_means, reaches = {}, {}, {0: np.ones((r.SHAP_POINTS, 1))}
+    states: dict[int, Array] = {}
+    left_means, reaches = {}, {0: np.ones((r.SHAP_POINTS, 1))}
     mean: Array = None  # of the subtree that was finished last
     for visit in tours.visits:
         depth, flags = int(visit["depth"]), int(visit["flags"])
