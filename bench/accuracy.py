@@ -33,8 +33,8 @@ R_TABLES = {
         "openintro",
         "loans_full_schema",
         "interest_rate",
-        "grade sub_grade installment initial_listing_status loan_status balance paid_total "
-        "paid_principal paid_interest paid_late_fees".split(),
+        ["grade", "sub_grade", "installment", "initial_listing_status", "loan_status", "balance"]
+        + [f"paid_{part}" for part in ("total", "principal", "interest", "late_fees")],
     ),
 }
 REGRESSIONS = {"diabetes", "car_claims", *R_TABLES}  # beside those with a float target
@@ -131,8 +131,9 @@ def compare(names: list[str], n_splits: int, once: list[str], cache: Path | None
         for seed in range(1 if name in once else n_splits):
             split = tables.shuffled_split(X, y, seed)
             model = kind(device="cpu", n_jobs=1)
-            if not seed:  # so that loading compiled code is not timed
-                kind(n_estimators=2, device="cpu", n_jobs=1).fit(split.X, split.y)
+            if not seed:  # so that compiling is not timed
+                quick = kind(n_estimators=2, subsample=0.8, device="cpu", n_jobs=1)
+                quick.fit(split.X, split.y, eval_set=[(split.X_test, split.y_test)])
             ours.append(measure(model, split, regression))
             theirs.append(cached_catboost(cache, f"{name}/{seed}", split, regression))
             if regression:
@@ -147,10 +148,11 @@ def report(rows: Iterator[Row]) -> None:
     losses, times = [], []
     for name, splits, ours, theirs, coverage in rows:
         losses.append(ours.loss / theirs.loss)
+        covers = "" if coverage is None else f"{coverage:.1%}"
         times.append((ours.seconds, theirs.seconds))
         print(
             f"| {name} | {splits} | {ours.loss:.4g} | {theirs.loss:.4g} | {losses[-1]:.3f} "
-            f"| {ours.seconds:.2f} | {theirs.seconds:.2f} | {f'{coverage:.1%}' if coverage else ''} |",
+            f"| {ours.seconds:.2f} | {theirs.seconds:.2f} | {covers} |",
             flush=True,
         )
     total_ours, total_theirs = map(sum, zip(*times, strict=True))

@@ -31,17 +31,18 @@ def settle(backend: Backend, task: Task, started: float) -> Task:
         return _with(task, {name: earlier.params[name] for name in inherited})
     stops = _stops(task)
     task = _checked(task)
-    substituted = substitute(backend, task)
-    if earlier and substituted is task:
+    # A checkpoint cannot give the margins that rows had on stand-ins, so such a fit starts again.
+    if earlier and substitute(backend, task) is task:
         values = dict(earlier.params)
-    else:  # a checkpoint cannot give the margins that rows had on stand-ins, so those start again
-        values = choose(backend, replace(task, earlier=None), started)
-        substituted = replace(substituted, earlier=None)
+    else:
+        task = replace(task, earlier=None)
+        values, most_levels = choose(backend, task, started)
+        task = substitute(backend, task, most_levels)
         if stops:
             values["n_estimators"] = _ROOM_FOR_STOPPING * values["n_estimators"] + _LEAST_PATIENCE
     if stops and not stopping_rule(task.settings):
         values["early_stopping_rounds"] = max(_LEAST_PATIENCE, values["n_estimators"] // 16)
-    return _with(substituted, values)
+    return _with(task, values)
 
 
 def settle_folds(backend: Backend, tasks: Sequence[Task], started: float) -> Sequence[Task]:
@@ -49,8 +50,8 @@ def settle_folds(backend: Backend, tasks: Sequence[Task], started: float) -> Seq
     if not chooses(tasks[0]):
         return tasks
     tasks = list(map(_checked, tasks))
-    chosen = choose(backend, tasks[0], started)
-    return [substitute(backend, _with(task, chosen)) for task in tasks]
+    values, most_levels = choose(backend, tasks[0], started)
+    return [substitute(backend, _with(task, values), most_levels) for task in tasks]
 
 
 def chooses(task: Task) -> bool:

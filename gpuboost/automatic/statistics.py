@@ -23,11 +23,11 @@ from gpuboost.data.table import ALL
 from gpuboost.model.forest import Forest
 
 FOLDS = 5
+MOST_LEVELS = 2048  # with a statistic of their own; a split lists them, so this bounds its size
 _FEW_LEVELS = 16  # up to here, splitting on sets of levels does better
 _MOST_OUTPUTS = 12  # each needs a column of its own
 _LEAST_ROWS = 3  # rarer levels count as missing, as unseen ones will
-_MOST_LEVELS = 2048  # a split lists levels, so this bounds the size of the model
-_PRIOR_ROWS = 10.0
+_PRIOR_ROWS = 20.0
 _GRADES = 32  # any finer, and trees tell the folds apart
 
 
@@ -44,11 +44,13 @@ class _Levels(NamedTuple):
     cells: np.ndarray  # (rows,) each row's fold and group, as one index
 
 
-def learn_stand_ins(backend: Backend, task: Task, folds: np.ndarray) -> list[StandIn]:
+def learn_stand_ins(
+    backend: Backend, task: Task, folds: np.ndarray, most_levels: int
+) -> list[StandIn]:
     """For each large column, how common each level is and its statistic for each output."""
     if task.train.table.sparse or task.n_outputs > _MOST_OUTPUTS:
         return []
-    columns = list(_large_columns(task, folds))
+    columns = list(_large_columns(task, folds, most_levels))
     if not columns:
         return []
     found = [_graded(own, np.tile(own.sizes * 1.0, (FOLDS + 1, 1))) for own in columns]
@@ -73,7 +75,7 @@ def first_derivatives(backend: Backend, task: Task) -> Iterator[np.ndarray]:
         yield to_host(pairs)[0].T
 
 
-def _large_columns(task: Task, folds: np.ndarray) -> Iterator[_Levels]:
+def _large_columns(task: Task, folds: np.ndarray, most_levels: int) -> Iterator[_Levels]:
     for column, levels in enumerate(task.schema.levels):
         if levels is None or len(levels) <= _FEW_LEVELS:
             continue
@@ -82,7 +84,7 @@ def _large_columns(task: Task, folds: np.ndarray) -> Iterator[_Levels]:
         counts = np.sum(task.cluster.gather(np.bincount(codes, minlength=len(levels) + 1)), axis=0)
         if np.count_nonzero(counts[:-1]) <= _FEW_LEVELS:
             continue
-        commonest = np.argsort(-counts[:-1], kind="stable")[:_MOST_LEVELS]
+        commonest = np.argsort(-counts[:-1], kind="stable")[:most_levels]
         kept = commonest[counts[commonest] >= _LEAST_ROWS]
         groups = np.zeros(len(counts), np.int64)
         groups[kept] = 1 + np.arange(len(kept))

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpuboost.automatic.folds import STATISTIC_STREAM, draws
-from gpuboost.automatic.statistics import FOLDS, StandIn, learn_stand_ins
+from gpuboost.automatic.statistics import FOLDS, MOST_LEVELS, StandIn, learn_stand_ins
 from gpuboost.backends import Array, Backend, array_module, placed_like
 from gpuboost.boosting.constraints import interaction_groups, monotone_directions
 from gpuboost.boosting.parameters import Parameters
@@ -105,7 +105,7 @@ class _SubstitutedTable(Table):
         needed, repeats = np.unique(self._substitution.sources[places], return_inverse=True)
         block = self._parent.take(rows, needed)
         with beside(block):
-            block = block.toarray() if self._parent.sparse else block
+            block = block.toarray() if self._parent.sparse else block  # an evaluation set
             block, xp = block[:, placed_like(repeats, block)], array_module(block)
             folds = FOLDS if self._folds is None else placed_like(self._folds[rows], block)
             for index, place in enumerate(places.tolist()):
@@ -117,13 +117,13 @@ class _SubstitutedTable(Table):
             return block
 
 
-def substitute(backend: Backend, task: Task) -> Task:
+def substitute(backend: Backend, task: Task, most_levels: int = MOST_LEVELS) -> Task:
     """The task with stand-ins for its large categorical columns, if it has any."""
     if task.given & {"max_cat_to_onehot", "max_cat_threshold"} or not any(task.schema.levels):
         return task
     numbers = draws(task.train, task.settings.random_state, STATISTIC_STREAM)
     folds = (numbers * FOLDS).astype(np.int64)
-    if not (stand_ins := learn_stand_ins(backend, task, folds)):
+    if not (stand_ins := learn_stand_ins(backend, task, folds, most_levels)):
         return task
     substitution = Substitution(task.schema.n_features, stand_ins)
     return replace(

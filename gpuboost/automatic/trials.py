@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.automatic.folds import TRIAL_STREAM, deal, draws
+from gpuboost.automatic.statistics import MOST_LEVELS
 from gpuboost.automatic.substitution import substitute
 from gpuboost.backends import Backend, to_host
 from gpuboost.boosting.objectives import make_objective
@@ -23,9 +24,10 @@ from gpuboost.data.binning import BinnedTable, bin_training_table
 MOST_ROWS = 400_000  # larger tables are sampled
 FOLDS = 5
 _FEWEST_UNITS = 10  # rows, or queries, that can be held out
-_ENOUGH_HELD_ROWS = 800
+_ENOUGH_HELD_ROWS = 3000  # fewer with several outputs, which each cost a tree
 _STRIDE = 5  # rounds between scores
-_NEGLIGIBLE = 5e-4
+# More rounds must gain this share of the loss, and this share of what one held-out row has gained.
+_NEGLIGIBLE, _ONE_ROW = 5e-4, 0.1
 _MEASURED_ROUNDS = 4
 
 
@@ -54,20 +56,29 @@ class Trials:
         places = deal(numbers, strata, FOLDS, task.cluster)
         counts = len(np.unique(numbers[places >= 0])), len(numbers)
         n_units, self.n_rows = map(sum, zip(*task.cluster.gather(counts), strict=True))
-        self.folds: list[Task] = []
-        if n_units >= _FEWEST_UNITS:
-            for fold in range(min(math.ceil(_ENOUGH_HELD_ROWS * FOLDS / self.n_rows), FOLDS)):
-                train, held = (
-                    examples.only((places == fold) == side, task.cluster) for side in (0, 1)
-                )
-                self.folds.append(self._ready(replace(task, train=train, evaluations={"": held})))
+        wanted = max(_ENOUGH_HELD_ROWS / task.n_outputs, _ENOUGH_HELD_ROWS / 6) * FOLDS
+        n_folds = min(math.ceil(wanted / self.n_rows), FOLDS) if n_units >= _FEWEST_UNITS else 0
+        self._splits = [
+            replace(
+                task,
+                train=examples.only(places != fold, task.cluster),
+                evaluations={"": examples.only(places == fold, task.cluster)},
+            )
+            for fold in range(n_folds)
+        ]
+        self.keep_levels(MOST_LEVELS)
+
+    def keep_levels(self, most_levels: int) -> None:
+        """Make the folds ready, with a statistic for so many levels of each large column."""
+        self.folds = [
+            self._ready(substitute(self._backend, own, most_levels)) for own in self._splits
+        ]
 
     @property
     def held_rows(self) -> float:
         return self.n_rows * len(self.folds) / FOLDS
 
     def _ready(self, task: Task) -> Task:
-        task = substitute(self._backend, task)
         settings, train, held = task.settings, task.train, task.evaluations[""]
         if settings.scale_pos_weight != 1 and task.n_outputs == 1:  # score what is minimised
             factors = 1 + (settings.scale_pos_weight - 1) * (to_host(held.targets[0]) == 1)
@@ -96,7 +107,9 @@ class Trials:
                     run.booster.add_round()
             done += step
             losses[done] = _mean_loss(runs)
-            if losses[done] < losses[best] - _NEGLIGIBLE * _scale(losses[0], losses[done]):
+            least = _NEGLIGIBLE * _scale(losses[0], losses[done])
+            least += _ONE_ROW * (losses[0] - losses[best]) / self.held_rows
+            if losses[done] < losses[best] - least:
                 best = done
             if self.out_of_time():
                 break

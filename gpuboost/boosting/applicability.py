@@ -18,6 +18,7 @@ _TREE_PARAMETERS = (
     "colsample_bytree",
     "colsample_bylevel",
     "colsample_bynode",
+    "cuts_per_tree",
     "monotone_constraints",
     "interaction_constraints",
     "max_cat_to_onehot",

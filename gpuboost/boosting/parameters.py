@@ -82,6 +82,7 @@ CHOOSABLE = {
     "reg_lambda": float,
     "subsample": float,
     "colsample_bynode": float,
+    "cuts_per_tree": int,
 }
 
 
@@ -114,6 +115,7 @@ class Parameters:
     colsample_bytree: Any = _unset(1.0, _SHARE)
     colsample_bylevel: Any = _unset(1.0, _SHARE)
     colsample_bynode: Any = _unset(1.0, _SHARE)
+    cuts_per_tree: Any = _unset(0, _whole(0, MOST_BINS))
     monotone_constraints: Any = None
     interaction_constraints: Any = None
     max_cat_to_onehot: Any = _unset(4, _whole(1))

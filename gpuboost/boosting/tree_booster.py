@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuboost.backends.records import RULES
 from gpuboost.backends.structures import Growth
+from gpuboost.boosting.coarse_bins import coarse_copies
 from gpuboost.boosting.grower import grow, runnable
 from gpuboost.boosting.harvest import Harvest
 from gpuboost.boosting.layout import allocate_growth, first_trees, plan_layout
@@ -46,6 +47,7 @@ class TreeBooster:
             examples.weights,
             examples.row_ids,
             train.cluster,
+            train.thrift,
         )
         binner, ready[examples.table] = training.binner, training
         self._bins = [
@@ -65,6 +67,11 @@ class TreeBooster:
         growth = allocate_growth(self._layout, objective, train, training, schema)
         self._harvest = Harvest(backend, binner.host, growth, start)
         self._rules = growth.rules
+        coarse = (
+            coarse_copies(binner, train, settings.cuts_per_tree) if settings.cuts_per_tree else []
+        )
+        self._turns = [(bins, backend.growth_scratch(bins, growth)) for bins in coarse]
+        self._turns = self._turns or [(training.bins, growth.scratch)]
         self._batches = []
         for first in range(0, n_outputs, self._layout.n_trees):
             own = first_trees(growth, n_outputs - first)
@@ -76,10 +83,13 @@ class TreeBooster:
     def add_round(self) -> None:
         objective, train = self._objective, self._sets[0]
         objective.start_round(train, self.n_rounds)
+        turn, scratch = self._turns[self.n_rounds % len(self._turns)]
         for outputs, growth, gradients, trees in self._batches:
             objective.fill(train, outputs, gradients)
             first_number = self.n_rounds * objective.n_outputs + outputs.start
-            n_nodes = grow(train, self._bins[0], self._layout, growth, first_number)
+            n_nodes = grow(
+                train, turn, self._layout, growth._replace(scratch=scratch), first_number
+            )
             objective.refit_leaves(train, outputs, self._bins[0], growth, n_nodes)
             for rows, bins in zip(self._sets, self._bins, strict=True):
                 train.backend.add_trees(bins, trees, rows.margins[outputs])
