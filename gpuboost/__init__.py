@@ -3,6 +3,7 @@
 from gpuboost import callback as callback
 from gpuboost import plot as plot
 from gpuboost.backends import CHOICE as _CHOICE
+from gpuboost.boosting.memory import estimate_memory as estimate_memory
 from gpuboost.data.dataset import Dataset as Dataset
 from gpuboost.estimators.classifier import GPUBoostClassifier as GPUBoostClassifier
 from gpuboost.estimators.cross_validation import cv as cv

@@ -22,6 +22,7 @@ Array: TypeAlias = Any  # a NumPy or CuPy array
 Backend: TypeAlias = ModuleType
 
 CHOICE = choose()
+UNLIMITED = sys.maxsize  # the free bytes of a backend whose memory is the system's to manage
 _DLPACK_GPU_KINDS = (2, 13)  # kDLCUDA and kDLCUDAManaged
 
 

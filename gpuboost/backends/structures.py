@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from enum import Enum
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -9,6 +10,16 @@ import numpy as np
 from gpuboost.backends import Array
 
 GROUP_WIDTH = 32
+
+Shapes: TypeAlias = dict[str, tuple[tuple[int, ...], Any]]  # arrays' shapes and types, by name
+
+
+class Thrift(Enum):
+    """How much speed a backend may give up to save memory on dense bins. Trees are the same."""
+
+    NONE = 0
+    ONE_COPY = 1  # of the two layouts
+    ON_HOST = 2  # from where a GPU's kernels read them over the bus
 
 
 class Binning(NamedTuple):

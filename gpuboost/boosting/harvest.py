@@ -6,10 +6,23 @@ import numpy as np
 
 from gpuboost.backends import Backend, to_host
 from gpuboost.backends.records import MISSING_LEFT, NODE, ROUTE, SET_SPLIT, TREE
-from gpuboost.backends.structures import Binning, Growth
+from gpuboost.backends.structures import Binning, Growth, Shapes
+from gpuboost.boosting.layout import allocate
 from gpuboost.model.forest import Forest, starts_of
 
 _WAITING_BYTES = 2 << 20
+
+
+def waiting_shapes(n_trees: int, capacity: int, set_words: int) -> Shapes:
+    node_bytes = NODE.itemsize + ROUTE.itemsize + 8 + 4 * set_words
+    room = max(n_trees, _WAITING_BYTES // (capacity * node_bytes))
+    return {
+        "trees": ((room,), TREE),
+        "nodes": ((room, capacity), NODE),
+        "routes": ((room, capacity), ROUTE),
+        "values": ((room, capacity), np.float64),
+        "sets": ((room, capacity, set_words), np.uint32),
+    }
 
 
 class Harvest:
@@ -17,13 +30,8 @@ class Harvest:
         n_trees, capacity = growth.values.shape
         self._backend, self._binning, self._parts = backend, binning, [start]
         self._words = 0 if growth.sets is None else len(growth.sets) // growth.values.size
-        node_bytes = NODE.itemsize + ROUTE.itemsize + 8 + 4 * self._words
-        room = max(n_trees, _WAITING_BYTES // (capacity * node_bytes))
-        self._trees = backend.empty_records((room,), TREE)
-        self._nodes = backend.empty_records((room, capacity), NODE)
-        self._routes = backend.empty_records((room, capacity), ROUTE)
-        self._values = backend.xp.empty((room, capacity))
-        self._sets = backend.xp.empty((room, capacity, self._words), np.uint32)
+        arrays = allocate(backend, waiting_shapes(n_trees, capacity, self._words))
+        self._trees, self._nodes, self._routes, self._values, self._sets = arrays.values()
         self._waiting = self._widest = 0
 
     def add(self, growth: Growth, n_nodes: int) -> None:

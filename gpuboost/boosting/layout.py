@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuboost.backends import Array, Backend
 from gpuboost.backends.records import JOB, NODE, ROUTE, RULES, TREE, UNIT_RANGE
-from gpuboost.backends.structures import Growth
+from gpuboost.backends.structures import Growth, Shapes
 from gpuboost.boosting.constraints import interaction_groups, monotone_directions
 from gpuboost.boosting.objectives import Objective
 from gpuboost.boosting.parameters import Parameters
@@ -44,6 +44,13 @@ def plan_layout(
     budgets = backend.histogram_budget(), backend.batch_budget()
     if rows is not None:
         budgets = tuple(map(min, zip(*rows.cluster.gather(budgets), strict=True)))
+    return layout_within(budgets, settings, n_rows, n_bins, n_outputs)
+
+
+def layout_within(
+    budgets: tuple[int, ...], settings: Parameters, n_rows: int, n_bins: int, n_outputs: int
+) -> Layout:
+    """`budgets` are a backend's for histograms, and for the trees that grow together."""
     max_depth = min(settings.max_depth or n_rows, n_rows)
     max_pairs = min(settings.max_leaves or n_rows, n_rows, 1 << min(max_depth, 31), _MOST_LEAVES)
     best_first = settings.grow_policy == "lossguide" and settings.max_leaves > 0
@@ -87,11 +94,37 @@ def _rules(
     return np.array([tuple(values[name] for name in RULES.names or ())], RULES)
 
 
+def growth_shapes(layout: Layout, n_rows: int, n_bins: int, set_words: int) -> Shapes:
+    n_trees, capacity = layout.n_trees, 2 * layout.max_pairs - 1
+    shapes: Shapes = {
+        "trees": ((n_trees,), TREE),
+        "nodes": ((n_trees, capacity), NODE),
+        "routes": ((n_trees, capacity), ROUTE),
+        "values": ((n_trees, capacity), np.float64),
+        "rows": ((n_trees, 2, n_rows), np.uint32),
+        "gradients": ((n_trees, n_rows, 2), np.int64),
+        "totals": ((n_trees, 2), np.int64),
+        "histograms": ((n_trees * layout.slots, n_bins, 2), np.int64),
+        "jobs": ((n_trees * layout.batch,), JOB),
+    }
+    if set_words:
+        shapes["sets"] = (n_trees * capacity * set_words,), np.uint32
+    return shapes
+
+
+def allocate(backend: Backend, shapes: Shapes, zeroed: tuple[str, ...] = ()) -> dict[str, Array]:
+    arrays = {}
+    for name, (shape, dtype) in shapes.items():
+        empty = backend.empty_records if np.dtype(dtype).names else backend.xp.empty
+        arrays[name] = (backend.xp.zeros if name in zeroed else empty)(shape, dtype)
+    return arrays
+
+
 def allocate_growth(
     layout: Layout, objective: Objective, rows: Rows, binned: BinnedTable, schema: Schema
 ) -> Growth:
     backend, settings, binning = rows.backend, objective.settings, binned.binner.host
-    xp, n_trees, capacity = backend.xp, layout.n_trees, 2 * layout.max_pairs - 1
+    n_trees, capacity = layout.n_trees, 2 * layout.max_pairs - 1
 
     def placed(array: np.ndarray | None, wanted: Any = True) -> Array:
         return backend.to_device(array) if wanted and array is not None else None
@@ -100,18 +133,11 @@ def allocate_growth(
     if n_trees * capacity * set_words >= 1 << 31:
         raise ValueError("Trees this large cannot split on so many categories. Set max_leaves.")
     monotone = monotone_directions(settings.monotone_constraints, schema)
+    shapes = growth_shapes(layout, rows.n_rows, int(binning.offsets[-1]), set_words)
+    arrays = {"sets": None} | allocate(backend, shapes, zeroed=("values", "sets", "totals"))
     growth = Growth(
         rules=placed(_rules(layout, objective, rows, schema.n_features, set_words)),
-        trees=backend.empty_records((n_trees,), TREE),
-        nodes=backend.empty_records((n_trees, capacity), NODE),
-        routes=backend.empty_records((n_trees, capacity), ROUTE),
-        values=xp.zeros((n_trees, capacity)),
-        sets=xp.zeros(n_trees * capacity * set_words, np.uint32) if set_words else None,
-        rows=xp.empty((n_trees, 2, rows.n_rows), np.uint32),
-        gradients=xp.empty((n_trees, rows.n_rows, 2), np.int64),
-        totals=xp.zeros((n_trees, 2), np.int64),
-        histograms=xp.empty((n_trees * layout.slots, int(binning.offsets[-1]), 2), np.int64),
-        jobs=backend.empty_records((n_trees * layout.batch,), JOB),
+        **arrays,
         categorical=placed(binning.categorical, set_words),
         monotone=placed(monotone, monotone.any() or settings.max_delta_step),
         interactions=placed(interaction_groups(settings.interaction_constraints, schema)),

@@ -10,6 +10,7 @@ import numpy as np
 from gpuboost.backends import Array, Backend
 from gpuboost.backends.portable import Formula
 from gpuboost.backends.records import UNIT_RANGE
+from gpuboost.backends.structures import Thrift
 from gpuboost.boosting.sums import exact_sum
 from gpuboost.cluster import Cluster
 from gpuboost.data.examples import Examples
@@ -19,6 +20,7 @@ class Rows:
     """This worker's rows. Totals and means are over the whole cluster."""
 
     margins: Array  # (outputs, rows); the booster sets them and keeps them current
+    thrift = Thrift.NONE  # for bins that are learned from these rows
 
     def __init__(self, backend: Backend, examples: Examples, cluster: Cluster) -> None:
         def placed(array: Array) -> Array:

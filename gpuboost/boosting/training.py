@@ -17,6 +17,7 @@ from gpuboost.backends.hashing import mix
 from gpuboost.boosting.applicability import choosable_values
 from gpuboost.boosting.boosters import BOOSTERS, Model
 from gpuboost.boosting.loop import Watch, boost
+from gpuboost.boosting.memory import thrift_for_task
 from gpuboost.boosting.objectives import make_objective
 from gpuboost.boosting.parameters import Parameters
 from gpuboost.boosting.rows import Rows
@@ -31,6 +32,8 @@ from gpuboost.data.examples import Examples
 def train(task: Task, watch: Watch | None = None) -> Outcome:
     watch = watch or Watch()
     with backends.use(task.settings.device, task.settings.n_jobs) as backend:
+        if chooses(task):
+            thrift_for_task(backend, task)  # what cannot fit is refused before any trial
         return boost(Training(backend, settle(backend, task, watch.started)), watch)
 
 
@@ -43,9 +46,11 @@ class Training:
         self._device = backend.device_name()
         check_task(task)
         self._restore, self._params = task.restore, choosable_values(task.settings)
+        thrift = thrift_for_task(backend, task)
         sets = [
             Rows(backend, own, task.cluster) for own in (task.train, *task.evaluations.values())
         ]
+        sets[0].thrift = thrift
         if not chooses(task) or task.given & {"min_child_weight", "reg_lambda"}:
             _warn_of_light_weights(sets[0], self.settings)
         self._scoreboard = Scoreboard(

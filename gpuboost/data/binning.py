@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost.backends import Array, Backend, to_host
-from gpuboost.backends.structures import Binning, Bins, SparseBins, bin_dtype
+from gpuboost.backends.structures import Binning, Bins, SparseBins, Thrift, bin_dtype
 from gpuboost.cluster import ALONE, Cluster
 from gpuboost.data.cuts import MOST_BINS, Tally, level_bins, numeric_edges
 from gpuboost.data.schema import Schema
@@ -43,10 +43,11 @@ def make_binning(
 class Binner:
     """A Binning made ready on one backend and device."""
 
-    def __init__(self, backend: Backend, binning: Binning) -> None:
-        self.backend, self.host = backend, binning
+    def __init__(self, backend: Backend, binning: Binning, thrift: Thrift = Thrift.NONE) -> None:
+        self.backend, self.host, self.thrift = backend, binning, thrift
         self.device = Binning(*map(backend.to_device, binning))
         self._dtype = bin_dtype(binning.offsets)
+        self._zero_bins: Array = None
 
     def block(self, block: Array) -> Bins:
         """One dense block with all the table's columns, for running trees on."""
@@ -59,31 +60,32 @@ class Binner:
     ) -> Bins:
         if table.sparse:
             return self._sparse(table)
-        bins = self.backend.empty_bins(self.device.offsets, self._dtype, table.n_rows, training)
+        bins = self.backend.empty_bins(
+            self.device.offsets, self._dtype, table.n_rows, training, self.thrift
+        )
         for first_row, block in table.blocks():
             self.backend.bin_block(block, self.device, bins, first_row, expected, surprised)
         return bins
 
     def _sparse(self, table: Table) -> SparseBins:
         backend, columns = self.backend, self.host.columns
-
-        def cells_of(values: np.ndarray, features: np.ndarray) -> Array:
-            on_device = map(
-                backend.to_device, (values.astype(np.float64), features.astype(np.int32))
-            )
-            return backend.bin_entries(*on_device, self.device)
-
+        if self._zero_bins is None:
+            zero_cells = self._cells_of(np.zeros(len(columns)), np.arange(len(columns)))
+            self._zero_bins = (zero_cells - self.device.offsets[:-1]).astype(np.uint32)
         sizes, cells = [np.zeros(0, np.int64)], [backend.xp.zeros(0, np.uint32)]
         for _, block in table.blocks(None if len(columns) == table.n_features else columns):
-            sizes.append(np.diff(block.indptr))
-            cells.append(cells_of(block.data, block.indices))
-        zero_cells = cells_of(np.zeros(len(columns)), np.arange(len(columns)))
+            sizes.append(block.indptr[1:] - block.indptr[:-1])
+            cells.append(self._cells_of(block.data, block.indices))
         return SparseBins(
             offsets=self.device.offsets,
             row_starts=backend.to_device(starts_of(np.concatenate(sizes))),
             cells=backend.xp.concatenate(cells),
-            zero_bins=(zero_cells - self.device.offsets[:-1]).astype(np.uint32),
+            zero_bins=self._zero_bins,
         )
+
+    def _cells_of(self, values: np.ndarray, features: np.ndarray) -> Array:
+        typed = values.astype(np.float64, copy=False), features.astype(np.int32, copy=False)
+        return self.backend.bin_entries(*map(self.backend.to_device, typed), self.device)
 
 
 class BinnedTable(NamedTuple):
@@ -99,6 +101,7 @@ def bin_training_table(
     weights: Array = None,
     row_ids: np.ndarray | None = None,
     cluster: Cluster = ALONE,
+    thrift: Thrift = Thrift.NONE,
 ) -> BinnedTable:
     """Learn bins from the rows that have weight, and bin all rows.
 
@@ -106,7 +109,7 @@ def bin_training_table(
     """
     learner = _EdgeLearner(schema, table, max_bin, weights, row_ids, cluster)
     guessed = learner.learn()
-    binner = Binner(backend, learner.binning())
+    binner = Binner(backend, learner.binning(), thrift)
     if not guessed:
         return BinnedTable(binner, binner.table(table, True))
 
@@ -120,7 +123,7 @@ def bin_training_table(
     if len(wrong := np.flatnonzero(to_host(cluster.sum(surprised)))):
         del bins
         learner.learn_from_all_rows(wrong)
-        binner = Binner(backend, learner.binning())
+        binner = Binner(backend, learner.binning(), thrift)
         bins = binner.table(table, True)
     return BinnedTable(binner, bins)
 
@@ -158,7 +161,7 @@ class _EdgeLearner:
         numeric, guessed = np.flatnonzero(~self._categorical), {}
         unsure = self._categorical.copy()
         for column, tally in zip(
-            numeric, tally_columns(sample, numeric, self._cluster), strict=True
+            numeric, tally_columns(sample, numeric, self._cluster, self._n_bins), strict=True
         ):
             if len(tally.values) <= self._n_bins:
                 if self._table.sparse or not len(tally.values):

@@ -16,14 +16,45 @@ class Tally(NamedTuple):
     counts: np.ndarray
 
 
-def tally_sorted(values: np.ndarray) -> Tally:
-    """Count ascending values, which may end with NaNs."""
+def tally_sorted(values: np.ndarray, n_bins: int | None = None) -> Tally:
+    """Count ascending values, which may end with NaNs.
+
+    With `n_bins`, the tally may keep only what `numeric_edges` needs to make that many bins.
+    """
     if len(values) and values[-1] != values[-1]:
-        values = values[: values.searchsorted(np.nan)]
+        values = values[: values.searchsorted(values[-1])]
+    if n_bins and (outline := _outline(values, n_bins)):
+        return outline
     boundary = np.ones(len(values) + 1, bool)
     np.not_equal(values[1:], values[:-1], out=boundary[1:-1])
     starts = boundary.nonzero()[0]
     return Tally(values[starts[:-1]].astype(np.float64, copy=False), starts[1:] - starts[:-1])
+
+
+def _outline(values: np.ndarray, n_bins: int) -> Tally | None:
+    """The value at each quantile, and the first after it standing for all up to the next.
+
+    None where that could change the cuts: beside a heavy value, or with few values.
+    """
+    if n_bins < 2 or len(values) < 8 * n_bins:
+        return None
+    share = len(values) / n_bins
+    quantiles = values[np.ceil(_bin_ends(share, n_bins)).astype(np.intp) - 1]
+    if quantiles[-1] == values[-1] or (quantiles[1:] == quantiles[:-1]).any():
+        return None
+    bounds = np.zeros(2 * n_bins, np.intp)
+    bounds[1:-1:2] = values.searchsorted(quantiles)
+    bounds[2:-1:2] = values.searchsorted(quantiles, "right")
+    bounds[-1] = len(values)
+    counts = bounds[1:] - bounds[:-1]
+    filled = counts.nonzero()[0]
+    if len(filled) <= n_bins or counts.max() > share:
+        return None
+    return Tally(values[bounds[filled]].astype(np.float64, copy=False), counts[filled])
+
+
+def _bin_ends(share: float, n_bins: int) -> np.ndarray:
+    return np.arange(1, n_bins) * share - 1e-6 * share
 
 
 def merged(tallies: list[Tally]) -> Tally:
@@ -62,9 +93,8 @@ def _quantile_places(counts: np.ndarray, n_bins: int) -> np.ndarray:
         n_heavy = len(heavy)
         share = (total - int(heavy.sum())) / (n_bins - n_heavy)
     running = np.cumsum(np.minimum(counts, share) if n_heavy else counts)
-    ends = np.arange(1, n_bins) * share
-    places = running.searchsorted(ends - 1e-6 * share)
-    return np.unique(np.minimum(places, len(counts) - 2))
+    places = np.minimum(running.searchsorted(_bin_ends(share, n_bins)), len(counts) - 2)
+    return places if (places[1:] > places[:-1]).all() else np.unique(places)
 
 
 def level_bins(tally: Tally, n_levels: int) -> np.ndarray:

@@ -10,6 +10,8 @@ import numpy as np
 
 from gpuboost import backends
 from gpuboost.backends import Array, to_host
+from gpuboost.backends.structures import Thrift
+from gpuboost.boosting.memory import thrift_for_table
 from gpuboost.boosting.parameters import check_value
 from gpuboost.data.batches import Batches, learn_table, table_of
 from gpuboost.data.binning import BinnedTable, bin_training_table
@@ -24,7 +26,8 @@ class Dataset:
     """A table, with its targets and weights if given, binned once and kept on the device.
 
     `X` is not copied, so it must not change. An evaluation set names the training set as its
-    `reference`, whose columns, bins and device it then shares.
+    `reference`, whose columns, bins and device it then shares. On a GPU, bins stay in host memory
+    if `paged`, or if the card would have no room left for a fit.
     """
 
     def __init__(
@@ -39,6 +42,7 @@ class Dataset:
         max_bin: int | None = None,
         tree_method: str | None = None,
         device: str = "auto",
+        paged: bool = False,
         n_jobs: int | None = None,
     ) -> None:
         own = {"max_bin": max_bin, "tree_method": tree_method, "n_jobs": n_jobs}
@@ -49,6 +53,7 @@ class Dataset:
         self.max_bin: int | None  # None gives every distinct value a bin
         self.schema: Schema
         self.device: str
+        self.paged = paged
         if reference is None:
             if tree_method == "exact" and max_bin is not None:
                 raise ValueError("max_bin is not for tree_method='exact'")
@@ -57,10 +62,10 @@ class Dataset:
             self.schema, self.table = learn_table(X, categorical_features, missing)
         else:
             unset = max_bin is tree_method is categorical_features is None
-            if not (unset and device == "auto" and missing != missing):
+            if not (unset and device == "auto" and missing != missing and not paged):
                 raise ValueError(
-                    "A Dataset takes max_bin, tree_method, categorical_features, missing and "
-                    "device from its reference; leave them unset"
+                    "A Dataset takes max_bin, tree_method, categorical_features, missing, paged "
+                    "and device from its reference; leave them unset"
                 )
             self.max_bin, self.device = reference.max_bin, reference.device
             self.schema, self.table = reference.schema, table_of(reference.schema, X)
@@ -115,9 +120,9 @@ class Dataset:
             if self._binned is None or self._binned.binner.backend is not backend:
                 self.device = backend.device_name()
                 if self.reference is None:
-                    self._binned = bin_training_table(
-                        backend, self.schema, self.table, self.max_bin, self.sample_weight
-                    )
+                    what = backend, self.schema, self.table, self.max_bin
+                    thrift = Thrift.ON_HOST if self.paged else thrift_for_table(*what)
+                    self._binned = bin_training_table(*what, self.sample_weight, thrift=thrift)
                 else:
                     binner = self.reference.binned().binner
                     self._binned = BinnedTable(binner, binner.table(self.table))

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpuboost.backends import Array, to_host
+from gpuboost.backends import Array, is_on_gpu, to_host
 from gpuboost.backends.hashing import uniform
 from gpuboost.cluster import Cluster
+from gpuboost.data.columns import beside
 from gpuboost.data.cuts import Tally, merged, tally_sorted
 from gpuboost.data.table import ALL, Table
 
-_SLAB_CELLS = 1 << 20
+_SLAB_CELLS, _TURNED_CELLS = 1 << 20, 1 << 13
 _NOTHING = Tally(np.zeros(0), np.zeros(0, np.int64))
 
 
@@ -23,8 +24,11 @@ def sampled_rows(total_rows: int, size: int, row_ids: np.ndarray | None) -> np.n
     return ids if row_ids is None else np.flatnonzero(np.isin(row_ids, ids))
 
 
-def tally_columns(table: Table, columns: np.ndarray, cluster: Cluster) -> Iterator[Tally]:
-    """One tally for each of these columns, read a slab of them at a time."""
+def tally_columns(
+    table: Table, columns: np.ndarray, cluster: Cluster, n_bins: int | None = None
+) -> Iterator[Tally]:
+    """One tally for each of these columns, read a slab at a time. See `tally_sorted` for `n_bins`."""
+    n_bins = n_bins if cluster.size == 1 else None  # only whole tallies can be merged
     if table.streamed:
         yield from _streamed_tallies(table, columns)
         return
@@ -37,7 +41,7 @@ def tally_columns(table: Table, columns: np.ndarray, cluster: Cluster) -> Iterat
         contiguous = slab[-1] - slab[0] == len(slab) - 1  # a slice can be read without a copy
         if table.n_rows:
             cells = table.take(ALL, slice(int(slab[0]), int(slab[-1]) + 1) if contiguous else slab)
-            local = _sparse_tallies(cells) if table.sparse else _dense_tallies(cells)
+            local = _sparse_tallies(cells) if table.sparse else _dense_tallies(cells, n_bins)
         else:
             local = iter([_NOTHING] * len(slab))
         if cluster.size == 1:
@@ -60,10 +64,24 @@ def _streamed_tallies(table: Table, columns: np.ndarray) -> Iterator[Tally]:
     return map(merged, found)
 
 
-def _dense_tallies(cells: Array) -> Iterator[Tally]:
-    columns = to_host(cells.T.copy())
-    columns.sort(axis=1)
-    return map(tally_sorted, columns)
+def _dense_tallies(cells: Array, n_bins: int | None = None) -> Iterator[Tally]:
+    with beside(cells):
+        columns = _transposed(cells)
+        columns.sort(axis=1)
+        return (tally_sorted(column, n_bins) for column in to_host(columns))
+
+
+def _transposed(cells: Array) -> Array:
+    """A copy. On the host, rows are turned a few at a time, which keeps them in the cache."""
+    if is_on_gpu(cells) or cells.flags.f_contiguous:
+        return cells.T.copy()
+    columns, step = (
+        np.empty(cells.shape[::-1], cells.dtype),
+        max(_TURNED_CELLS // cells.shape[1], 64),
+    )
+    for first in range(0, len(cells), step):
+        columns[:, first : first + step] = cells[first : first + step].T
+    return columns
 
 
 def _sparse_tallies(cells: Array) -> Iterator[Tally]:

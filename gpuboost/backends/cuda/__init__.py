@@ -10,6 +10,7 @@ from gpuboost.backends.cuda.memory import (
     batch_budget,
     device_name,
     empty_records,
+    free_bytes,
     histogram_budget,
     read_records,
     reads_are_free,

@@ -9,13 +9,12 @@ import numpy as np
 
 from gpuboost.backends import Array
 from gpuboost.backends.cuda.launching import blocks_for, launch
-from gpuboost.backends.cuda.memory import to_device
+from gpuboost.backends.cuda.memory import empty_on_host, to_device
 from gpuboost.backends.cuda.source import C_TYPES, Variant
-from gpuboost.backends.structures import GROUP_WIDTH, Binning, Bins, DenseBins
+from gpuboost.backends.gpu_sizes import bin_shapes
+from gpuboost.backends.structures import GROUP_WIDTH, Binning, Bins, DenseBins, Thrift
 
 _THREADS, _TILE_ROWS = 256, 64
-# Wider tables spend their time on histograms, and would not repay a second copy's memory.
-_MOST_FEATURES_IN_COLUMNS = 128
 BIN_TYPES = [np.dtype(np.uint8), np.dtype(np.uint16), np.dtype(np.uint32)]
 
 _BINNING = {
@@ -28,11 +27,13 @@ _BINNING = {
 VARIANTS = list(_BINNING.values())
 
 
-def empty_bins(offsets: Array, dtype: np.dtype, n_rows: int, training: bool) -> DenseBins:
-    n_features = len(offsets) - 1
-    groups = cupy.empty((-(-n_features // GROUP_WIDTH), n_rows, GROUP_WIDTH), dtype)
-    narrow = training and n_features <= _MOST_FEATURES_IN_COLUMNS
-    return DenseBins(offsets, groups, cupy.empty((n_features, n_rows), dtype) if narrow else None)
+def empty_bins(
+    offsets: Array, dtype: np.dtype, n_rows: int, training: bool, thrift: Thrift = Thrift.NONE
+) -> DenseBins:
+    shapes = bin_shapes(n_rows, len(offsets) - 1, dtype, training, thrift)
+    empty = empty_on_host if thrift is Thrift.ON_HOST and n_rows else cupy.empty
+    arrays = {name: empty(*spec) for name, spec in shapes.items()}
+    return DenseBins(offsets, arrays["groups"], arrays.get("columns"))
 
 
 def bin_block(
@@ -43,13 +44,11 @@ def bin_block(
     expected: Array = None,
     surprised: Array = None,
 ) -> None:
-    # CuPy uploads through pinned memory without waiting, so this overlaps the previous block.
-    block = to_device(block)
     n_rows, n_columns = block.shape
-    if block.flags.f_contiguous:
-        values, strides = block.T, (1, n_rows)
-    else:
-        values, strides = cupy.ascontiguousarray(block), (n_columns, 1)
+    by_column = abs(block.strides[0]) < abs(block.strides[1])  # kept so, since transposing is slow
+    strides = (1, n_rows) if by_column else (n_columns, 1)
+    # CuPy copies to pinned memory and uploads without waiting, so this overlaps the previous block.
+    values = cupy.ascontiguousarray(to_device(block.T if by_column else block))
     launch(
         _BINNING[block.dtype, bins.groups.dtype],
         "bin_block",

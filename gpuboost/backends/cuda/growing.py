@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import cupy
-import numpy as np
 
 from gpuboost.backends import Array, gains
 from gpuboost.backends.cuda.binning import (
@@ -16,9 +15,8 @@ from gpuboost.backends.cuda.binning import (
     variants_reading_bins,
 )
 from gpuboost.backends.cuda.launching import WARP, blocks_for, card, launch
-from gpuboost.backends.cuda.memory import empty_records
 from gpuboost.backends.cuda.source import C_TYPES, Variant
-from gpuboost.backends.records import CANDIDATE, EXPONENTS
+from gpuboost.backends.gpu_sizes import scratch_shapes
 from gpuboost.backends.structures import Bins, DenseBins, Growth
 
 TILE_THREADS, TILE = 256, 2048
@@ -60,13 +58,9 @@ class Scratch(NamedTuple):
 def growth_scratch(bins: Bins, growth: Growth) -> Scratch:
     if isinstance(bins, DenseBins) and card().shared_bytes < _HISTOGRAM_BYTES:
         raise RuntimeError("This GPU has under 64 KB of shared memory a block; use device='cpu'.")
-    (n_trees, capacity), n_entries = growth.values.shape, 2 * len(growth.jobs)
-    return Scratch(
-        work_starts=cupy.empty(n_entries + 1, np.int64),
-        tile_starts=cupy.empty((n_trees, capacity // 2 + 2), np.int64),
-        candidates=empty_records((n_entries, len(bins.offsets) - 1), CANDIDATE),
-        exponent_counts=cupy.empty((n_trees, 2, EXPONENTS), np.int64),
-    )
+    n_trees, capacity = growth.values.shape
+    shapes = scratch_shapes(n_trees, capacity, len(growth.jobs), len(bins.offsets) - 1)
+    return Scratch(**{name: cupy.empty(*spec) for name, spec in shapes.items()})
 
 
 def find_splits(

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from gpuboost.backends import Array
 from gpuboost.backends.cuda.launching import blocks_for, card, launch
+from gpuboost.backends.cuda.memory import to_device
 from gpuboost.backends.cuda.source import C_TYPES, Variant
 from gpuboost.backends.numpy.linear import (  # noqa: F401
     Rows,
@@ -51,7 +52,7 @@ class Csr(NamedTuple):
 
 def resident(matrix: Any) -> Any:
     if not sparse.issparse(matrix):
-        return cupy.ascontiguousarray(cupy.asarray(matrix))
+        return cupy.ascontiguousarray(to_device(matrix))
     indices, starts = cupy.asarray(matrix.indices, np.int32), cupy.asarray(matrix.indptr, np.int64)
     return Csr(cupy.asarray(matrix.data), indices, starts, matrix.shape)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import traceback
 from types import ModuleType, TracebackType
@@ -11,9 +12,14 @@ import cupy
 import numpy as np
 
 from gpuboost import backends
-from gpuboost.backends import Array
+from gpuboost.backends import Array, gpu_sizes
 
 _first_user: int | None = None  # the process in which CUDA was first used
+_INITIALIZATION_ERROR = 3  # what CUDA answers in a child of any process that had used it
+_FORKED = (
+    "CUDA cannot be used in a process forked after it was started. "
+    "Use the 'spawn' start method, or device='cpu' in the child."
+)
 
 
 class Session:
@@ -23,16 +29,20 @@ class Session:
         global _first_user
         _first_user = _first_user or os.getpid()
         if _first_user != os.getpid():
-            raise RuntimeError(
-                "CUDA cannot be used in a process forked after it was started. "
-                "Use the 'spawn' start method, or device='cpu' in the child."
-            )
-        if ordinal is not None and ordinal >= (count := cupy.cuda.runtime.getDeviceCount()):
+            raise RuntimeError(_FORKED)
+        try:
+            count = cupy.cuda.runtime.getDeviceCount()
+        except cupy.cuda.runtime.CUDARuntimeError as error:
+            advice = _FORKED if error.status == _INITIALIZATION_ERROR else "Pass device='cpu'."
+            raise RuntimeError(f"The GPU cannot be used ({error}). {advice}") from error
+        if ordinal is not None and ordinal >= count:
             raise ValueError(f"device='cuda:{ordinal}' was asked for, but {count} GPUs are visible")
         self._device = cupy.cuda.Device(ordinal)
+        self._quiet = np.errstate(all="ignore")  # the host's share of the work, as on the CPU
 
     def __enter__(self) -> ModuleType:
         self._device.__enter__()
+        self._quiet.__enter__()
         return backends.load("cuda")
 
     def __exit__(
@@ -49,6 +59,7 @@ class Session:
                     "evaluation sets, lower max_bin or max_depth, or pass device='cpu'."
                 ) from None
         finally:
+            self._quiet.__exit__(kind, error, trace)
             self._device.__exit__(kind, error, trace)
 
 
@@ -66,7 +77,33 @@ def view_of(data: Any) -> Array:
 def to_device(array: Array) -> Array:
     if isinstance(array, np.ndarray) and array.dtype.names:
         array = np.ascontiguousarray(array).view(np.uint8).reshape(*array.shape, array.itemsize)
+    elif isinstance(array, cupy.ndarray) and array.data.device_id != cupy.cuda.runtime.getDevice():
+        return _from_other_gpu(array)
     return cupy.asarray(array)
+
+
+def _from_other_gpu(array: Array) -> Array:
+    """CuPy refuses a strided source, and does not order the copy with the source GPU's work."""
+    with array.device:
+        source = array if array.flags.forc else cupy.ascontiguousarray(array)
+        cupy.cuda.get_current_stream().synchronize()
+    copied = cupy.asarray(source)
+    cupy.cuda.get_current_stream().synchronize()  # before the source's memory can be reused
+    return copied
+
+
+def empty_on_host(shape: tuple[int, ...], dtype: np.dtype) -> Array:
+    """A device array in pinned host memory, whose address is the same in kernels."""
+    size, runtime = math.prod(shape) * dtype.itemsize, cupy.cuda.runtime
+    try:  # not from CuPy's pool, which would round the size up to a power of two, and keep it
+        pinned = cupy.cuda.PinnedMemory(size, runtime.hostAllocMapped | runtime.hostAllocPortable)
+    except runtime.CUDARuntimeError as error:
+        raise MemoryError(
+            f"The bins do not fit on the GPU, and the host could not pin {size:,} bytes for them "
+            f"({error}). Use fewer rows or columns, or gpuboost.dask."
+        ) from None
+    memory = cupy.cuda.UnownedMemory(pinned.ptr, size, pinned, runtime.getDevice())
+    return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0))
 
 
 def empty_records(shape: tuple[int, ...], dtype: np.dtype) -> Array:
@@ -82,11 +119,11 @@ def free_bytes() -> int:
 
 
 def histogram_budget() -> int:
-    return min(free_bytes() // 3, 4 << 30)
+    return gpu_sizes.histogram_share(free_bytes())
 
 
 def batch_budget() -> int:
-    return min(free_bytes() // 8, 256 << 20)
+    return gpu_sizes.batch_share(free_bytes())
 
 
 def reads_are_free() -> bool:

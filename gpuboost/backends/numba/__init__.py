@@ -17,6 +17,7 @@ from gpuboost.backends.numpy.memory import (
     batch_budget,
     device_name,
     empty_records,
+    free_bytes,
     histogram_budget,
     read_records,
     reads_are_free,

@@ -9,19 +9,25 @@ from gpuboost.backends import Array, to_host
 from gpuboost.backends.numba.compiling import inlined
 from gpuboost.backends.numba.intrinsics import stack_array
 from gpuboost.backends.numba.threads import parallel
-from gpuboost.backends.structures import GROUP_WIDTH, Binning, DenseBins
+from gpuboost.backends.structures import GROUP_WIDTH, Binning, DenseBins, Thrift
 
 _TILE = 256
+_LEAST_BYTES_TO_SAVE = 1 << 28
 _ENTRIES_PER_TASK = 1 << 14
 
 
-def empty_bins(offsets: Array, dtype: np.dtype, n_rows: int, training: bool) -> DenseBins:
+def empty_bins(
+    offsets: Array, dtype: np.dtype, n_rows: int, training: bool, thrift: Thrift = Thrift.NONE
+) -> DenseBins:
     n_features = len(offsets) - 1
     groups = None
     if training:
         # Even groups share out better, and the histogram loop takes four features at a time.
         n_groups = -(-n_features // GROUP_WIDTH)
         groups = np.zeros((n_groups, n_rows, 4 * -(-n_features // (4 * n_groups))), dtype)
+        # Only beside a narrow table does the state of its rows make two copies too much.
+        if thrift is not Thrift.NONE and n_groups == 1 and groups.nbytes >= _LEAST_BYTES_TO_SAVE:
+            return DenseBins(offsets, groups, groups[0].T[:n_features])
     return DenseBins(offsets, groups, np.empty((n_features, n_rows), dtype))
 
 

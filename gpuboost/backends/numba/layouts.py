@@ -15,16 +15,25 @@ from gpuboost.backends.records import SET_SPLIT
 from gpuboost.backends.structures import DenseBins, SparseBins
 
 
-def by_layout(dense: Formula, sparse: Formula, forceinline: bool = False) -> Formula:
-    """One name for two functions; the type of the first argument picks which is compiled."""
+def by_layout(
+    dense: Formula, sparse: Formula, forceinline: bool = False, one_copy: Formula | None = None
+) -> Formula:
+    """One name for several functions; the type of the first argument picks which is compiled.
+
+    `one_copy` is for dense bins whose columns are only a strided view of their rows.
+    """
+
+    def pick(*arguments: Any) -> Formula:
+        if arguments[0].instance_class is not DenseBins:
+            return sparse
+        strided = arguments[0].types[DenseBins._fields.index("columns")].layout != "C"
+        return one_copy if strided and one_copy else dense
 
     def either(*arguments: Any) -> Any:
         raise TypeError("only compiled code can call this")
 
     options = {"_nrt": False, "error_model": "numpy", "forceinline": forceinline}
-    overload(either, jit_options=options, strict=False)(
-        lambda *arguments: dense if arguments[0].instance_class is DenseBins else sparse
-    )
+    overload(either, jit_options=options, strict=False)(pick)
     return either
 
 

@@ -13,6 +13,7 @@ from gpuboost.backends.numpy.memory import (
     batch_budget,
     device_name,
     empty_records,
+    free_bytes,
     histogram_budget,
     read_records,
     reads_are_free,

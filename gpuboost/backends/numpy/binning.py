@@ -5,10 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from gpuboost.backends import Array, to_host
-from gpuboost.backends.structures import Binning, Bins, DenseBins
+from gpuboost.backends.structures import Binning, Bins, DenseBins, Thrift
 
 
-def empty_bins(offsets: Array, dtype: np.dtype, n_rows: int, training: bool) -> DenseBins:
+def empty_bins(
+    offsets: Array, dtype: np.dtype, n_rows: int, training: bool, thrift: Thrift = Thrift.NONE
+) -> DenseBins:
     """Room for `bin_block` to fill. Only `training` bins can be grown on."""
     return DenseBins(offsets, None, np.empty((len(offsets) - 1, n_rows), dtype))
 

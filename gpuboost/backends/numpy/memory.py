@@ -44,6 +44,10 @@ def read_records(records: Array, dtype: np.dtype) -> np.ndarray:
     return records
 
 
+def free_bytes() -> int:
+    return backends.UNLIMITED
+
+
 def histogram_budget() -> int:
     """The most bytes that a fit's histograms may take."""
     return 512 << 20

@@ -18,11 +18,13 @@
 
 `counters`, cleared by `counters.reset()`: `launches` and `array_operations` (Counters by name),
 `synchronisations`, `bytes_to_host`, `bytes_to_device`, `shared_atomics` (one per thread),
-`bank_conflicts` (extra passes per warp), `device_bytes` and `peak_device_bytes`.
+`bank_conflicts` (extra passes per warp), `device_bytes`, `peak_device_bytes`, and `pinned_bytes`
+(all that `PinnedMemory` has allocated).
 
 Accesses are ordered by `__syncthreads`, by `__syncwarp` (not by shuffles or votes), and by a
 `__threadfence` followed by an atomic. Volatile accesses count as atomic, and threads may store the
-same value together. A kernel may touch only the views that it was passed.
+same value together. A kernel may touch only the views that it was passed. A copy between devices
+must be contiguous, and follow a synchronisation of its source.
 
 Not emulated: overlap between streams, blocks that wait for each other, register limits (see
 `tests.cuda.nvrtc`), and the flushing of float32 subnormals in array functions or on aarch64.

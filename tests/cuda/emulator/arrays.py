@@ -11,7 +11,7 @@ import numpy as np
 
 from . import devices, memory
 from .signatures import bind
-from .state import counters
+from .state import EmulatorError, counters
 
 DLPACK_CUDA = 2
 SCALARS = (bool, int, float, complex, np.bool_, np.number)
@@ -100,6 +100,16 @@ def values_of(operand):
     return operand
 
 
+def check_copy_source(array, order):
+    """CuPy queues a copy between devices on the receiving one, and cannot gather strides."""
+    if array.device.id == memory.current.device:
+        return
+    if order == "K" and not array.flags.forc:
+        raise NotImplementedError("CuPy cannot copy non-contiguous array between devices.")
+    if array.device.id in memory.busy_devices:
+        raise EmulatorError(f"a copy from device {array.device.id} may overtake the work there")
+
+
 def operate(name, function, args, kwargs):
     """Run a NumPy function on device operands, as CuPy would its own."""
     values = values_of(args)
@@ -107,6 +117,7 @@ def operate(name, function, args, kwargs):
     with np.errstate(all="ignore"):
         result = function(*values, **keywords)
     counters.array_operations[name] += 1
+    memory.busy_devices.add(memory.current.device)
     for operand in (*args, *kwargs.values()):
         if isinstance(operand, ndarray) and result is operand._values:
             return operand
@@ -127,6 +138,7 @@ def forward(name, real_function, function):
             if arguments.get("kind") not in (None, "stable"):
                 raise ValueError("kind can only be None or 'stable'")
             kwargs = kwargs | {"kind": "stable"}
+            devices.synchronise()  # Thrust waits for its stream
         if name == "repeat" and isinstance(arguments["repeats"], ndarray):
             devices.synchronise()
         if name in _SYNCHRONISING or (name == "where" and len(arguments) == 1):
@@ -172,6 +184,12 @@ class ndarray:
         return devices.Device(self._allocation.device_id)
 
     @property
+    def flags(self):
+        """CuPy's own class, which lacks NumPy's `aligned` and `writeable`."""
+        flags = self._values.flags
+        return real_cupy._core.flags.Flags(flags.c_contiguous, flags.f_contiguous, flags.owndata)
+
+    @property
     def data(self):
         return types.SimpleNamespace(
             ptr=self._values.ctypes.data, mem=self._allocation, device_id=self.device.id
@@ -189,7 +207,8 @@ class ndarray:
         return types.SimpleNamespace(exported=self)
 
     def get(self, stream=None, order="C", out=None, blocking=True):
-        counters.synchronisations += bool(blocking)
+        if blocking:
+            devices.synchronise(self.device.id)
         counters.bytes_to_host += self.nbytes
         if out is None:
             return self._values.copy(order)
@@ -217,8 +236,8 @@ class ndarray:
             )
 
     def copy(self, order="C"):
-        counters.array_operations["copy"] += 1
-        return to_device(self._values.copy(order))
+        check_copy_source(self, order)
+        return operate("copy", lambda: self._values.copy(order), (), {})
 
     def __copy__(self):
         return self.copy()
@@ -307,7 +326,7 @@ def _operator(name):
 
 
 def _add_numpy_members():
-    for name in ["shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides", "flags"]:
+    for name in ["shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides"]:
         setattr(ndarray, name, property(operator.attrgetter(f"_values.{name}")))
     for name in ["T", "mT", "real", "imag"]:
         setattr(ndarray, name, _attribute(name))

@@ -15,8 +15,9 @@ class CUDARuntimeError(RuntimeError):
         self.status = status
 
 
-def synchronise():
+def synchronise(device=None):
     counters.synchronisations += 1
+    memory.busy_devices.discard(current.device if device is None else device)
 
 
 def get_device():
@@ -106,7 +107,7 @@ class Device:
         return self
 
     def synchronize(self):
-        synchronise()
+        synchronise(self.id)
 
     @property
     def compute_capability(self):

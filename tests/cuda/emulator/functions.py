@@ -35,6 +35,7 @@ def array(obj, dtype=None, copy=True, order="K", subok=False, ndmin=0, *, blocki
     if not isinstance(obj, ndarray):
         return to_device(np.array(values_of(obj), dtype, order=order, ndmin=ndmin))
     if obj.device.id != memory.current.device:
+        arrays.check_copy_source(obj, order)
         copy = True
     values = np.array(obj._values, dtype, copy=copy or None, order=order, ndmin=ndmin)
     return obj if values is obj._values else to_device(values)

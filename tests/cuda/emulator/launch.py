@@ -138,6 +138,7 @@ class RawKernel:
             arguments, buffers = _pack(kernel, args)
         except EmulatorError as error:
             raise EmulatorError(f"{self.name}: {error}") from None
+        memory.busy_devices.add(memory.current.device)
         kernel.run(grid, block, arguments, buffers, shared_mem, shared_limit)
 
 

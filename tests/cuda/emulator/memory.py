@@ -6,13 +6,14 @@ import weakref
 
 import numpy as np
 
-from .state import counters, settings
+from .state import EmulatorError, counters, settings
 
 ALIGNMENT = 256
 GUARD_BYTES = 256
 # A NaN as float32 and as float64, and far out of range as an index.
 POISON = 0x7FFBADC3
 
+busy_devices = set()  # those with work that the host has not waited for
 _used_bytes = collections.Counter()
 _allocation_by_storage = weakref.WeakValueDictionary()
 
@@ -51,16 +52,19 @@ def _release(device, size):
 class Allocation:
     """`size` bytes on the current device, at `offset` in `storage`."""
 
-    def __init__(self, size):
+    def __init__(self, size, on_host=False):
         self.device_id = current.device
         self.size = size
-        if _used_bytes[self.device_id] + size > capacity():
+        if not on_host and _used_bytes[self.device_id] + size > capacity():
             raise OutOfMemoryError(size, _used_bytes[self.device_id])
         self.storage = np.full((size + 2 * GUARD_BYTES + ALIGNMENT) // 4 + 1, POISON, np.uint32)
         start = self.storage.ctypes.data
         self.offset = GUARD_BYTES + -(start + GUARD_BYTES) % ALIGNMENT
         self.ptr = start + self.offset
         _allocation_by_storage[id(self.storage)] = self
+        if on_host:
+            counters.pinned_bytes += size
+            return
         _used_bytes[self.device_id] += size
         counters.device_bytes += size
         counters.peak_device_bytes = max(counters.peak_device_bytes, counters.device_bytes)
@@ -90,6 +94,33 @@ class MemoryPool:
 
     def free_all_blocks(self, stream=None):
         pass
+
+
+_pinned_by_pointer = weakref.WeakValueDictionary()
+
+
+class PinnedMemory:
+    """Host memory that kernels can read and write at the same address. No device counts it."""
+
+    def __init__(self, size, flags=0):
+        self.allocation = Allocation(size, on_host=True)
+        self.size, self.ptr = size, self.allocation.ptr if size else 0
+        _pinned_by_pointer[self.ptr] = self
+
+
+class UnownedMemory:
+    def __init__(self, ptr, size, owner, device_id=-1):
+        pinned = _pinned_by_pointer.get(ptr)
+        if pinned is None or pinned is not owner or size > pinned.size:
+            raise EmulatorError("unowned memory must lie within its owner, a PinnedMemory")
+        self.allocation = pinned.allocation
+        if device_id >= 0:
+            self.allocation.device_id = device_id
+
+
+class MemoryPointer:
+    def __init__(self, mem, offset):
+        self.mem, self.ptr = mem.allocation, mem.allocation.ptr + offset
 
 
 def alloc_pinned_memory(size):

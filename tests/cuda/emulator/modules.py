@@ -49,10 +49,11 @@ _runtime = {
     "getDeviceProperties": devices.device_properties,
     "memGetInfo": lambda: memory.memory_info(memory.current.device),
     "is_hip": False,
+    **_from(real_cupy.cuda.runtime, "hostAllocMapped hostAllocPortable"),
 }
 _cuda = {
     **_from(devices, "Device Event Stream get_current_stream get_elapsed_time"),
-    **_from(memory, "MemoryPool alloc_pinned_memory"),
+    **_from(memory, "MemoryPointer MemoryPool PinnedMemory UnownedMemory alloc_pinned_memory"),
     "get_device_id": devices.get_device,
     "is_available": lambda: True,
     "compiler": _module("cupy.cuda.compiler", _from(compiler, "CompileException")),

@@ -52,6 +52,7 @@ class Counters:
     bank_conflicts: int = 0
     device_bytes: int = 0
     peak_device_bytes: int = 0
+    pinned_bytes: int = 0
 
     def reset(self):
         """Start counting afresh. Live arrays still count as device bytes."""
