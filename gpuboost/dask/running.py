@@ -6,6 +6,7 @@ import time
 import uuid
 import warnings
 from collections.abc import Callable, Mapping
+from concurrent.futures import CancelledError
 from contextlib import nullcontext, suppress
 from typing import Any
 
@@ -25,7 +26,7 @@ from gpuboost.dask.links import (
 _DEFAULT_TIMEOUT = "20s"
 _POLL_SECONDS = 0.5
 _SECONDS_TO_FIND_CAUSE = 2.0
-_LEAST_SECONDS_TO_START = 30.0  # a worker may have to import gpuboost first
+_LEAST_SECONDS_TO_START = 120.0  # a worker may have to import gpuboost first
 
 
 def run_together(client: Client, work: Callable[..., Any], shares: Mapping[str, Any]) -> Any:
@@ -74,7 +75,7 @@ def _wait_for_all(client: Client, futures: Mapping[str, Future]) -> None:
     give_up_at = float("inf")
     while True:
         if pending := [future for future in futures.values() if not future.done()]:
-            with suppress(TimeoutError):
+            with suppress(TimeoutError, CancelledError):
                 wait(pending, _POLL_SECONDS)
         if all(future.status == "finished" for future in futures.values()):
             return
@@ -85,7 +86,7 @@ def _wait_for_all(client: Client, futures: Mapping[str, Future]) -> None:
             if future.status in ("error", "cancelled"):
                 try:
                     future.result()
-                except WorkerLostError as error:
+                except (WorkerLostError, CancelledError) as error:
                     reasons.append(str(error))
         if reasons:
             give_up_at = min(give_up_at, time.monotonic() + _SECONDS_TO_FIND_CAUSE)
