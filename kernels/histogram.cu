@@ -70,7 +70,7 @@ DEVICE void add_row(uint32* planes, const Bin* row, longlong2 pair, const Target
       bins[i] = __byte_perm(words[step / BINS_PER_WORD], 0, selector);
       g_carries[i] = h_carries[i] = 0;
       if (sizeof(Bin) == 1 || bins[i] < SHARED_BINS) {
-        uint32* cell = planes + bins[i] * GROUP_WIDTH + feature;
+        uint32* cell = planes + ((bins[i] * GROUP_WIDTH + lane) ^ step);
         g_carries[i] = add_low_word(cell, pair.x);
         h_carries[i] = add_low_word(cell + PLANE, pair.y);
       } else {
@@ -134,8 +134,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) build_histograms(
                            n_features - group * GROUP_WIDTH};
 
     __syncthreads();  // the cells are clear
-    for (uint32 i = threadIdx.x; i < count; i += THREADS) {
-      const int64 row = listed[i];
+    const uint32 last = count - 1;
+    uint32 upcoming = listed[min(threadIdx.x, last)];
+    for (uint32 i = threadIdx.x; i <= last; i += THREADS) {
+      const int64 row = upcoming;
+      upcoming = listed[min(i + THREADS, last)];  // so that a row waits for one load, not two
       add_row(planes, table + row * GROUP_WIDTH, pairs[row], target);
     }
     __syncthreads();  // the cells are complete
