@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-_ENOUGH_SECONDS, _ENOUGH_RUNS = 1.5, 2000
+_ENOUGH_SECONDS, _ENOUGH_RUNS = 1.0, 2000
 
 
 class Measurement(NamedTuple):

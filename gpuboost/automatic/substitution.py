@@ -57,7 +57,7 @@ class Substitution:
         is_set = np.isin(forest.feature, list(self.grades))
         roots = np.repeat(forest.tree_starts[:-1], np.diff(forest.tree_starts))
         order, default_left = np.arange(len(roots)), forest.default_left.copy()
-        lists = {node: forest.levels_of(node) for node in np.flatnonzero(forest.categorical)}
+        lists = {node: forest.levels_of(int(node)) for node in np.flatnonzero(forest.categorical)}
         sides: dict[tuple[int, float], tuple[bool, bool, np.ndarray]] = {}
         for node in np.flatnonzero(is_set):
             split = forest.feature[node], forest.threshold[node]

@@ -26,7 +26,7 @@ def grow(rows: Rows, bins: Bins, layout: Layout, growth: Growth, first_number: i
         growth.totals[...] = cluster.sum(growth.totals)
     backend.start_roots(growth)
 
-    always_watch = backend.reads_are_free() or cluster.size > 1
+    cheap_to_watch = backend.reads_are_free() or cluster.size > 1
     steps = layout.max_pairs - 1 if layout.best_first else layout.max_depth
     newest = n_pairs = 1
     for step in range(steps):
@@ -37,12 +37,12 @@ def grow(rows: Rows, bins: Bins, layout: Layout, growth: Growth, first_number: i
         backend.make_splits(bins, growth, step + 1 < steps)
 
         if layout.best_first:
-            watch = (step + 1) % _LEAVES_UNWATCHED == 0
+            watch = (step + 1) % (4 if cheap_to_watch else _LEAVES_UNWATCHED) == 0
         else:
-            watch = _LEVELS_UNWATCHED <= step + 1 < steps
+            watch = cheap_to_watch or _LEVELS_UNWATCHED <= step + 1 < steps
             newest = min(2 * newest if step else 1, layout.max_pairs)
         n_pairs = min(n_pairs + newest, layout.max_pairs)
-        if always_watch or watch:
+        if watch:
             newest, n_pairs = _progress(backend, growth)
             if not newest:
                 break

@@ -31,6 +31,8 @@ class SparseTable(Table):
         values = blank_marker(
             np.ascontiguousarray(block.data, self._dtype), block.data, self._missing
         )
+        if values is block.data:
+            return block
         return csr_array((values, block.indices, block.indptr), shape=block.shape)
 
     def rows_per_block(self, columns: Selection | None) -> int:
@@ -69,7 +71,7 @@ def canonical(matrix: Any) -> csr_array:
             matrix.check_format(full_check=True)
     except ValueError as error:
         raise ValueError(f"X is not a valid sparse matrix: {error}") from error
-    matrix = csr_array(matrix)
+    matrix = matrix if matrix.format == "csr" else csr_array(matrix)
     if not matrix.has_canonical_format:
         matrix = matrix.copy()
         matrix.sum_duplicates()

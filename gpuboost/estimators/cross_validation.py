@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
-from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
 
 from gpuboost import backends
 from gpuboost.automatic import settle_folds
@@ -170,6 +169,9 @@ def _split(examples: Examples, folds: Any, groups: Any, stratified: bool, seed: 
     elif groups is not None and not (isinstance(folds, Integral) or hasattr(folds, "split")):
         raise ValueError("groups has no effect on folds that are given as row positions")
     if isinstance(folds, Integral):
+        # Imported here, since it is slow to import and only cv needs it.
+        from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
+
         plain, grouped = (
             (StratifiedKFold, StratifiedGroupKFold) if stratified else (KFold, GroupKFold)
         )

@@ -16,14 +16,16 @@ from gpuboost.backends import Array
 from gpuboost.backends.numba.compiling import compiled, inlined
 from gpuboost.backends.numba.intrinsics import stack_array
 from gpuboost.backends.numba.layouts import bin_at, by_layout, goes_right
-from gpuboost.backends.numba.threads import parallel
+from gpuboost.backends.numba.threads import current_team, owner_of, parallel
 from gpuboost.backends.records import SET_SPLIT
-from gpuboost.backends.structures import Bins, Trees
+from gpuboost.backends.structures import Bins, DenseBins, SparseBins, Trees, bin_dtype
 
 _BLOCK = 2048
 _FEWEST_TO_BLEND = 64
 _BLENDED_NODES = 256
 _MOST_LEVELS_TO_MARCH = 6
+_FEATURES_WORTH_A_TREE = 1000
+_EXPANDED_CELLS = 1 << 21
 _NEVER = 1 << 40
 
 
@@ -88,7 +90,7 @@ def _blend_nothing(bins: Any, routes: Array, sets: Array, start: int, places: Ar
 
 
 # Moves `places` down the tree, and returns a bound on how many levels they have still to go.
-_blend = by_layout(_blend_dense, _blend_nothing)
+_blend = by_layout(_blend_dense, _blend_nothing, one_copy=_blend_nothing)
 
 
 @compiled
@@ -119,16 +121,15 @@ def _walk(bins: Bins, routes: Array, sets: Array, start: int, nodes: Array) -> N
         count = np.int64(remaining)
 
 
-@parallel
-def _add_to_block(
-    block: int, worker: int, bins: Bins, trees: Trees, margins: Array, block_rows: int
+@compiled
+def _run_trees(
+    bins: Bins, start: int, count: int, trees: Trees, margins: Array, first_row: int
 ) -> None:
-    start = block * block_rows
-    count = min(block_rows, margins.shape[1] - start)
+    """Add to `count` margins from `first_row` on, whose bins are those from `start` on."""
     places, nodes = stack_array(_BLOCK, np.uint8)[:count], stack_array(_BLOCK, np.uint32)[:count]
     for number in range(len(trees.roots)):
         routes, values = trees.routes[trees.roots[number] :], trees.values[trees.roots[number] :]
-        sums = margins[number % len(margins), start:]
+        sums = margins[number % len(margins), first_row:]
         for i in range(count):
             places[i] = 0
         levels = (
@@ -148,7 +149,38 @@ def _add_to_block(
             sums[i] += values[nodes[i]]
 
 
+@parallel
+def _add_to_block(
+    block: int, worker: int, bins: Bins, trees: Trees, margins: Array, block_rows: int
+) -> None:
+    start = block * block_rows
+    _run_trees(bins, start, min(block_rows, margins.shape[1] - start), trees, margins, start)
+
+
+@parallel
+def _add_to_expanded_block(
+    block: int, worker: int, bins: SparseBins, trees: Trees, margins: Array, room: Array
+) -> None:
+    columns, start = room[worker], block * room.shape[2]
+    count = min(room.shape[2], margins.shape[1] - start)
+    for feature in range(len(columns)):
+        column, zero_bin = columns[feature], bins.zero_bins[feature]
+        for i in range(count):
+            column[i] = zero_bin
+    for i in range(count):
+        for entry in range(bins.row_starts[start + i], bins.row_starts[start + i + 1]):
+            feature = owner_of(bins.offsets, np.int64(bins.cells[entry]))
+            columns[feature, i] = bins.cells[entry] - bins.offsets[feature]
+    _run_trees(DenseBins(bins.offsets, None, columns), np.int64(0), count, trees, margins, start)
+
+
 def add_trees(bins: Bins, trees: Trees, margins: Array) -> None:
-    n_rows = margins.shape[1]
+    n_rows, n_features = margins.shape[1], len(bins.offsets) - 1
     block_rows = _BLOCK if n_rows >= 16 * _BLOCK else _BLOCK // 4
-    _add_to_block(-(-n_rows // block_rows), bins, trees, margins, block_rows)
+    if isinstance(bins, DenseBins) or n_features > _FEATURES_WORTH_A_TREE * (len(trees.roots) - 1):
+        _add_to_block(-(-n_rows // block_rows), bins, trees, margins, block_rows)
+        return
+    # Many trees repay writing out a block's sparse bins in full, which lets them blend.
+    block_rows = max(1, min(block_rows, n_rows, _EXPANDED_CELLS // n_features))
+    room = np.empty((current_team().size, n_features, block_rows), bin_dtype(bins.offsets))
+    _add_to_expanded_block(-(-n_rows // block_rows), bins, trees, margins, room)

@@ -39,6 +39,8 @@ def growth_scratch(bins: Bins, growth: Growth) -> Workspace:
     # A cluster's workers add up their histograms, so all must leave out the same cells.
     if isinstance(bins, DenseBins) and not growth.rules[0]["clustered"]:
         bins = thinned(bins)
+    if isinstance(bins, DenseBins):  # unread here, and their layout would compile the search anew
+        bins = bins._replace(columns=np.empty((0, 0), bins.columns.dtype))
     return Workspace(bins, _buffers(bins, growth))
 
 
@@ -49,7 +51,7 @@ def _buffers(bins: Bins, growth: Growth) -> Scratch:
         group_starts = np.append(np.arange(0, n_features, bins.groups.shape[2]), n_features)
     else:  # groups that fit the cache, unless finding them in each row would cost more
         per_row = len(bins.cells) // len(bins.row_starts)
-        wanted = max(min(offsets[-1] // _CACHED_BINS + 1, per_row // 8), 2 * workers)
+        wanted = max(min(offsets[-1] // _CACHED_BINS + 1, per_row // 64), 2 * workers)
         group_starts = np.unique(np.searchsorted(offsets, np.linspace(0, offsets[-1], wanted + 1)))
     partial_bins = np.diff(offsets[group_starts]).max()
     if partial_bins > _MOST_PARTIAL_BINS:  # too large to copy, so its rows are never shared out

@@ -29,7 +29,7 @@ from gpuboost.backends.records import LOWEST_LEVELS, ORDER_BITS
 from gpuboost.backends.structures import Bins, Growth
 
 _BUILD, _SCAN = 1, 2
-_FEWEST_CHUNK_ROWS = 3000
+_FEWEST_CHUNK_ROWS = 512
 _CHUNKS_PER_WORKER = 6
 
 
@@ -203,7 +203,8 @@ def _plan_tasks(nodes: Array, jobs: Array, scratch: Scratch, phases: int) -> Non
         node = nodes[jobs[number]["tree"], max(jobs[number]["small"], 0)]
         starts[number + 1] = node["stop"] - node["start"] if jobs[number]["small"] >= 0 else 0
         total += starts[number + 1] * (len(scratch.group_starts) - 1)
-    chunk_rows = max(_FEWEST_CHUNK_ROWS, total // (_CHUNKS_PER_WORKER * workers))
+    worth_a_merge = max(_FEWEST_CHUNK_ROWS, scratch.partial.shape[1] // 5)
+    chunk_rows = max(worth_a_merge, total // (_CHUNKS_PER_WORKER * workers))
     may_share = workers > 1 and scratch.partial.size > 0 and phases & _BUILD
     starts[0] = 0
     for number in range(len(jobs)):

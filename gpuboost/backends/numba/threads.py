@@ -121,10 +121,11 @@ def run_tasks(typing_context: Any, mailbox: Any, n_tasks: Any, task: Any, argume
 @compiled
 def owner_of(task_starts: Any, task: int) -> int:
     """Which piece of work a task belongs to, given where each piece's tasks start."""
-    low, high = 0, len(task_starts) - 1
-    while high - low > 1:
-        middle = (low + high) >> 1
-        low, high = (middle, high) if task_starts[middle] <= task else (low, middle)
+    low, candidates = 0, len(task_starts) - 1
+    while candidates > 1:
+        half = candidates >> 1
+        low += half & -np.int64(task_starts[np.uint64(low + half)] <= task)
+        candidates -= half
     return low
 
 
