@@ -21,7 +21,7 @@ from gpuboost.data.schema import Schema
 from gpuboost.data.table import BLOCK_BYTES, Table
 
 _SORTED_METRICS = ("auc", "aucpr")
-_WORDS_TO_SORT = 16  # for each row and output, while such a metric is worked out
+_WORDS_TO_SORT = 8  # for each row and output, while such a metric is worked out
 _WORDS_TO_RANK = 8
 
 

@@ -151,7 +151,7 @@ class _EdgeLearner:
             self._row_ids = kept if row_ids is None else row_ids[kept]
 
     def learn(self) -> dict[int, np.ndarray]:
-        """Set every column's edges. Return the values of those that may have more than were seen."""
+        """Set every column's edges. Return the values of those that may have unseen ones."""
         with_weight = sum(self._cluster.gather(self._rows.n_rows))
         size = max(_LEAST_SAMPLE, _SAMPLE_PER_BIN * self._n_bins) * self._all_rows // with_weight
         if self._exact or size >= self._all_rows:

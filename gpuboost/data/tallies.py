@@ -27,7 +27,7 @@ def sampled_rows(total_rows: int, size: int, row_ids: np.ndarray | None) -> np.n
 def tally_columns(
     table: Table, columns: np.ndarray, cluster: Cluster, n_bins: int | None = None
 ) -> Iterator[Tally]:
-    """One tally for each of these columns, read a slab at a time. See `tally_sorted` for `n_bins`."""
+    """A tally for each column, read a slab at a time. See `tally_sorted` for `n_bins`."""
     n_bins = n_bins if cluster.size == 1 else None  # only whole tallies can be merged
     if table.streamed:
         yield from _streamed_tallies(table, columns)
@@ -75,10 +75,8 @@ def _transposed(cells: Array) -> Array:
     """A copy. On the host, rows are turned a few at a time, which keeps them in the cache."""
     if is_on_gpu(cells) or cells.flags.f_contiguous:
         return cells.T.copy()
-    columns, step = (
-        np.empty(cells.shape[::-1], cells.dtype),
-        max(_TURNED_CELLS // cells.shape[1], 64),
-    )
+    columns = np.empty(cells.shape[::-1], cells.dtype)
+    step = max(_TURNED_CELLS // cells.shape[1], 64)
     for first in range(0, len(cells), step):
         columns[:, first : first + step] = cells[first : first + step].T
     return columns

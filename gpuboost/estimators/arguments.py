@@ -77,6 +77,13 @@ def read_table(schema: Schema, X: Any) -> Table:
     return X if isinstance(X, Table) else table_of(schema, X)
 
 
+def evaluation_table(schema: Schema, given: Given) -> Table:
+    try:
+        return read_table(schema, given.X)
+    except ValueError as error:
+        raise ValueError(f"{given.place}{error}") from error
+
+
 def read_margin(base_margin: Any, n_rows: int, name: str) -> Array:
     if base_margin is None:
         return None

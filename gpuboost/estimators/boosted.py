@@ -31,6 +31,7 @@ from gpuboost.estimators.arguments import (
     binned_already,
     check_schema,
     evaluation_sets,
+    evaluation_table,
     parameters_of_dataset,
     read_margin,
     read_table,
@@ -64,6 +65,9 @@ class BoostedEstimator(Explaining, Exporting, XGBoostNames):
 
     def _learn_shared_targets(self, given: Given) -> None:
         """On a cluster, note from all workers' targets what `_read_targets` needs."""
+
+    def _inherit_targets(self, earlier: Any, settings: Parameters) -> None:
+        """Take on what an earlier model learned of its targets, or refuse to go on from it."""
 
     def _is_stratified(self) -> bool:
         """Whether a split of the rows should keep the shares of the target's values."""
@@ -138,7 +142,7 @@ class BoostedEstimator(Explaining, Exporting, XGBoostNames):
         examples = self._examples(table, given.completed(), earlier is None)
         others = [
             self._examples(
-                table if own.X is X else read_table(self.schema_, own.X), own.completed(), False
+                table if own.X is X else evaluation_table(self.schema_, own), own.completed(), False
             )
             for own in evaluations
         ]
@@ -189,7 +193,7 @@ class BoostedEstimator(Explaining, Exporting, XGBoostNames):
             )
         check_is_fitted(source)
         check_schema(source.schema_, settings, "xgb_model")
-        self._import_targets(source._export_targets())
+        self._inherit_targets(source, settings)
         self.schema_, model = widen(source.schema_, source.model_, X, settings.categorical_features)
         if checkpoint is None:
             return source._outcome()._replace(model=model, unfinished=None)

@@ -69,6 +69,9 @@ class GPUBoostClassifier(ClassifierMixin, BoostedEstimator):
         specimens = label_specimens(given)
         self._read_targets(specimens, len(specimens), "y", learn=True)
 
+    def _inherit_targets(self, earlier: Any, settings: Parameters) -> None:
+        self.classes_, self.multilabel_ = earlier.classes_, earlier.multilabel_
+
     def _choose_objective(self, settings: Parameters, train: Examples) -> tuple[str, int]:
         name, n_classes = settings.objective, len(self.classes_)
         if name is None or callable(name):

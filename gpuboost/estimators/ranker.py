@@ -117,12 +117,6 @@ class GPUBoostRanker(BoostedEstimator):
             raise ValueError(f"A ranker's objective must be one of {_OBJECTIVES}, not {name!r}")
         return name, 1
 
-    def _export_targets(self) -> dict[str, Any]:
-        return {}
-
-    def _import_targets(self, state: dict[str, Any]) -> None:
-        return None
-
     def _check_outputs(self) -> None:
         if self.objective_ not in _OBJECTIVES or self.model_.n_outputs != 1:
             raise ValueError("its model and objective are not a ranker's")

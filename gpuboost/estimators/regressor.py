@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 from sklearn.base import RegressorMixin
 
 from gpuboost.backends import Array
@@ -24,6 +25,15 @@ class GPUBoostRegressor(RegressorMixin, Intervals, BoostedEstimator):
 
     def _read_targets(self, y: Any, n_rows: int, name: str, learn: bool) -> Array:
         return numeric_targets(y, n_rows, name).reshape(n_rows, -1).T
+
+    def _inherit_targets(self, earlier: Any, settings: Parameters) -> None:
+        if earlier.objective_ == settings.objective == "reg:quantileerror":
+            then, now = (read_alphas(own.quantile_alpha) for own in (earlier, settings))
+            if not np.array_equal(np.float32(then), np.float32(now)):  # as XGBoost's files hold it
+                raise ValueError(
+                    f"xgb_model has quantile_alpha={then.tolist()}, and cannot go on with "
+                    f"{now.tolist()}"
+                )
 
     def _choose_objective(self, settings: Parameters, train: Examples) -> tuple[str, int]:
         name = settings.objective
@@ -60,12 +70,6 @@ class GPUBoostRegressor(RegressorMixin, Intervals, BoostedEstimator):
     def _import_state(self, state: dict[str, Any]) -> None:
         super()._import_state(state)
         self._import_calibration(state, self.model_.n_outputs)
-
-    def _export_targets(self) -> dict[str, Any]:
-        return {}
-
-    def _import_targets(self, state: dict[str, Any]) -> None:
-        return None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

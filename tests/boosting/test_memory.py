@@ -62,7 +62,6 @@ def test_estimate_is_within_15_percent(n_rows, n_features, options):
             eval_set=[(X[n_rows:], y[n_rows:])] if eval_rows else None,
         )
     peak = emulator.counters.peak_device_bytes - before
-    print("RATIO", gb.estimate_memory(n_rows, n_features, **options) / peak, peak)
     assert gb.estimate_memory(n_rows, n_features, **options) == pytest.approx(peak, rel=0.15)
 
 

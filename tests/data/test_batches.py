@@ -42,7 +42,8 @@ def test_same_model(each_backend, make):
 
 @pytest.mark.parametrize("n_features", [3, 70])
 def test_passes_do_not_grow_with_the_table(n_features):
-    X, y = numbers(40_000, n_features)
+    X = np.random.default_rng(0).normal(size=(40_000, n_features))
+    y = X[:, 0] * X[:, -1]
     source = Source(X, y, size=3000)
     dataset = gb.Dataset.from_batches(source)
     gb.GPUBoostRegressor(n_estimators=2).fit(dataset)

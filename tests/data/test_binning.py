@@ -7,6 +7,7 @@ import scipy.sparse
 import gpuboost as gb
 from gpuboost import backends
 from gpuboost.data.binning import bin_training_table
+from gpuboost.data.cuts import numeric_edges, tally_sorted
 from gpuboost.data.schema import learn_schema
 
 
@@ -51,3 +52,14 @@ def test_values_that_the_sample_misses_are_found_dense_or_sparse(each_backend, r
     assert len(dense[0]) >= min(rare, 250)
     for got, want in zip(sparse, dense, strict=True):
         np.testing.assert_array_equal(got, want)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_an_outline_gives_the_cuts_of_the_whole_tally(seed):
+    rng = np.random.default_rng(seed)
+    n_bins = int(rng.integers(2, 60))
+    values = np.round(rng.normal(size=rng.integers(8, 60) * n_bins), rng.integers(1, 5))
+    values[: rng.choice([0, 3, 40])] = rng.choice([0, np.nan, np.inf, -np.inf])
+    values.sort()
+    outlined, whole = tally_sorted(values, n_bins), tally_sorted(values)
+    np.testing.assert_array_equal(numeric_edges(outlined, n_bins), numeric_edges(whole, n_bins))

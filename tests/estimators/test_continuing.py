@@ -1,3 +1,4 @@
+import enum
 import pickle
 
 import numpy as np
@@ -53,6 +54,28 @@ def test_an_early_stopped_model_goes_on_from_its_best_round(data):
     whole = GPUBoostRegressor(n_estimators=stopped.best_iteration + 5).fit(data.X, data.y)
     assert_same_model(longer, whole)
     assert not hasattr(longer, "best_iteration")
+
+
+def test_labels_of_the_users_own_type_go_on(data):
+    Side = enum.Enum("Side", "LOW HIGH")
+    labels = np.where(data.y > np.median(data.y), Side.HIGH, Side.LOW)
+    first = GPUBoostClassifier(n_estimators=2).fit(data.X, labels)
+    longer = GPUBoostClassifier(n_estimators=2).fit(data.X, labels, xgb_model=first)
+    whole = GPUBoostClassifier(n_estimators=4).fit(data.X, labels)
+    assert longer.predict(data.X).tolist() == whole.predict(data.X).tolist()
+    assert set(longer.classes_) == set(Side)
+
+
+def test_other_quantiles_are_refused(data):
+    def model(alphas):
+        return GPUBoostRegressor(
+            n_estimators=1, objective="reg:quantileerror", quantile_alpha=alphas
+        )
+
+    first = model([0.1, 0.9]).fit(data.X, data.y)
+    assert model((0.1, 0.9)).fit(data.X, data.y, xgb_model=first).forest_.n_rounds == 2
+    with pytest.raises(ValueError, match=r"quantile_alpha=\[0.1, 0.9\].* with \[0.9, 0.1\]"):
+        model([0.9, 0.1]).fit(data.X, data.y, xgb_model=first)
 
 
 def test_new_levels_are_learned_and_old_trees_keep_their_answers(data):

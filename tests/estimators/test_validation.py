@@ -78,3 +78,9 @@ def test_refusals(data):
         GPUBoostRegressor().fit(data.X, data.y, y_val=data.y)
     with pytest.raises(ValueError, match="leaves none"):
         GPUBoostRegressor(validation_fraction=0.1).fit(data.X[:3], data.y[:3])
+
+
+def test_a_faulty_evaluation_table_is_named(data):
+    sets = [(data.X, data.y), (data.X.iloc[:, 1:], data.y)]
+    with pytest.raises(ValueError, match=r"eval_set\[1\]: .*lacks columns"):
+        GPUBoostRegressor(n_estimators=1).fit(data.X, data.y, eval_set=sets)

@@ -85,7 +85,7 @@ def test_a_path_of_300_features_sums_to_the_margin():
 def test_every_backend_gives_the_same_bits(switch_backend, layout):
     X, y = numbers(2000, 9)
     X = np.where(np.abs(X) < 0.5, 0, X)
-    extra = {"max_bin": 2000, "n_estimators": 8} if layout == "wide bins" else {"n_estimators": 2}
+    extra = {"max_bin": 2000, "n_estimators": 30} if layout == "wide bins" else {"n_estimators": 2}
     switch_backend("numba")
     model = gb.GPUBoostRegressor(max_depth=9, **extra).fit(X[:, :2] if "max_bin" in extra else X, y)
     assert layout != "wide bins" or len(np.unique(model.forest_.threshold)) > 2 * 256

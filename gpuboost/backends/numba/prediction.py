@@ -43,7 +43,7 @@ def _blend_node(column: Array, route: Any, index: int, places: Array) -> None:
 def _pass_sets(
     columns: Array, routes: Array, sets: Array, first: int, stop: int, start: int, places: Array
 ) -> None:
-    """Move the rows at the set splits among nodes `first` to `stop - 1`, of which `first` is one."""
+    """Move the rows at the set splits from node `first`, which is one, to before `stop`."""
     cells, words = stack_array(_BLENDED_NODES, np.uint64), stack_array(_BLENDED_NODES, np.uint32)
     onward = stack_array(512, np.uint8)  # for each place, where a clear bit and a set bit lead
     for index in range(_BLENDED_NODES):

@@ -79,7 +79,7 @@ def _is_filled(cells: Array, b: int) -> bool:
 
 @inlined
 def _list_sums(cells: Array, left_gs: Array, left_hs: Array) -> int:
-    """List 0, then the sums up to each filled bin, without the missing one. Return how many bins."""
+    """List 0, then the sums up to each filled bin but the missing one. Return how many bins."""
     left_gs[0] = left_hs[0] = g = h = 0
     listed, n_bins = uint64(1), len(cells) // 2
     in_masks = n_bins & -16
