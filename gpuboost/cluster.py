@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from gpuboost.backends import Array
@@ -16,6 +17,9 @@ class Cluster:
     def sum(self, array: Array) -> Array:
         """The elementwise total over all workers, where `array` lives."""
         return array
+
+    def add_up(self, arrays: Sequence[Array]) -> None:
+        """`sum` in place, in one exchange, for contiguous arrays of one type."""
 
     def gather(self, item: Any) -> list[Any]:
         """Every worker's host object, in the same order everywhere."""

@@ -22,8 +22,7 @@ def grow(rows: Rows, bins: Bins, layout: Layout, growth: Growth, first_number: i
     """Grow trees on the gradients in `growth`. Return a bound on any one's number of nodes."""
     backend, cluster = rows.backend, rows.cluster
     backend.plant(growth, cluster.sum(backend.count_exponents(growth)), first_number, rows.row_ids)
-    if cluster.size > 1:
-        growth.totals[...] = cluster.sum(growth.totals)
+    cluster.add_up([growth.totals])
     backend.start_roots(growth)
 
     cheap_to_watch = backend.reads_are_free() or cluster.size > 1
@@ -65,8 +64,8 @@ def _merge_histograms(rows: Rows, growth: Growth, count: int) -> None:
     unsubtracted = (jobs["large"] >= 0) & (jobs["subtract"] == 0)
     built = np.append(jobs["small_slot"][jobs["small"] >= 0], jobs["large_slot"][unsubtracted])
     if len(built):
-        slots = rows.backend.to_device(built)
-        growth.histograms[slots] = rows.cluster.sum(growth.histograms[slots])
+        runs = np.split(built, np.flatnonzero(np.diff(built) != 1) + 1)
+        rows.cluster.add_up([growth.histograms[int(run[0]) : int(run[-1]) + 1] for run in runs])
 
 
 def runnable(backend: Backend, growth: Growth) -> Trees:

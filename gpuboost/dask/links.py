@@ -16,10 +16,11 @@ from distributed import Worker
 from distributed.comm import Comm, connect
 from distributed.protocol import to_serialize
 
-from gpuboost.dask.hypercube import neighbours
+from gpuboost.dask.hypercube import Message, neighbours
 
 _HEARTBEAT, _GOODBYE = "heartbeat", "goodbye"
 _BEATS_IN_TIMEOUT = 10
+_LEAST_BYTES_FOR_A_FRAME = 1 << 16  # which Dask does not copy, but takes longer to describe
 
 
 class WorkerLostError(RuntimeError):
@@ -44,10 +45,12 @@ class Links:
 
     # For the thread of the fit.
 
-    def send(self, peer: int, message: bytes) -> None:
-        self._loop.call_soon_threadsafe(self._outboxes[peer].put_nowait, to_serialize(message))
+    def send(self, peer: int, message: Message) -> None:
+        small = len(message) < _LEAST_BYTES_FOR_A_FRAME
+        wrapped = bytes(message) if small else to_serialize(memoryview(message))
+        self._loop.call_soon_threadsafe(self._outboxes[peer].put_nowait, wrapped)
 
-    def receive(self, peer: int) -> bytes:
+    def receive(self, peer: int) -> Message:
         message = None if self._failure else self._inboxes[peer].get()
         if message is None:
             raise WorkerLostError(self._failure or f"{self._addresses[peer]} finished too early")

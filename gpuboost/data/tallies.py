@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.sparse import issparse
 
 from gpuboost.backends import Array, is_on_gpu, to_host
 from gpuboost.backends.hashing import uniform
@@ -27,8 +28,10 @@ def sampled_rows(total_rows: int, size: int, row_ids: np.ndarray | None) -> np.n
 def tally_columns(
     table: Table, columns: np.ndarray, cluster: Cluster, n_bins: int | None = None
 ) -> Iterator[Tally]:
-    """A tally for each column, read a slab at a time. See `tally_sorted` for `n_bins`."""
-    n_bins = n_bins if cluster.size == 1 else None  # only whole tallies can be merged
+    """A tally for each column, read a slab at a time.
+
+    `n_bins`, as in `tally_sorted`, is for a sample: a table small enough for any one worker.
+    """
     if table.streamed:
         yield from _streamed_tallies(table, columns)
         return
@@ -39,9 +42,16 @@ def tally_columns(
         slabs = [columns[first : first + width] for first in range(0, len(columns), width)]
     for slab in slabs:
         contiguous = slab[-1] - slab[0] == len(slab) - 1  # a slice can be read without a copy
+        wanted = slice(int(slab[0]), int(slab[-1]) + 1) if contiguous else slab
+        if n_bins and not table.sparse:
+            values = _sorted_columns(table.take(ALL, wanted))
+            if cluster.size > 1:
+                values = np.concatenate(cluster.gather(values), axis=1)
+                values.sort(axis=1)
+            yield from (tally_sorted(column, n_bins) for column in values)
+            continue
         if table.n_rows:
-            cells = table.take(ALL, slice(int(slab[0]), int(slab[-1]) + 1) if contiguous else slab)
-            local = _sparse_tallies(cells) if table.sparse else _dense_tallies(cells, n_bins)
+            local = _tallies(table.take(ALL, wanted))
         else:
             local = iter([_NOTHING] * len(slab))
         if cluster.size == 1:
@@ -56,19 +66,22 @@ def _streamed_tallies(table: Table, columns: np.ndarray) -> Iterator[Tally]:
     """In one pass. A column's tallies are merged whenever the new ones outgrow the first."""
     found = [[_NOTHING] for _ in columns]
     for _, cells in table.blocks(columns) if len(columns) else ():
-        local = _sparse_tallies(cells) if table.sparse else _dense_tallies(cells)
-        for parts, tally in zip(found, local, strict=True):
+        for parts, tally in zip(found, _tallies(cells), strict=True):
             parts.append(tally)
             if sum(len(part.values) + 1 for part in parts[1:]) > len(parts[0].values):
                 parts[:] = [merged(parts)]
     return map(merged, found)
 
 
-def _dense_tallies(cells: Array, n_bins: int | None = None) -> Iterator[Tally]:
+def _tallies(cells: Array) -> Iterator[Tally]:
+    return _sparse_tallies(cells) if issparse(cells) else map(tally_sorted, _sorted_columns(cells))
+
+
+def _sorted_columns(cells: Array) -> np.ndarray:
     with beside(cells):
         columns = _transposed(cells)
         columns.sort(axis=1)
-        return (tally_sorted(column, n_bins) for column in to_host(columns))
+        return to_host(columns)
 
 
 def _transposed(cells: Array) -> Array:
