@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import dask.array
+import numpy as np
 import pyarrow
 import pyarrow.parquet
 import pytest
 import xgboost.dask
-from distributed import Client, LocalCluster, wait
+from distributed import Client, LocalCluster
 from sklearn.metrics import log_loss
 
 import gpuboost
@@ -50,32 +51,29 @@ def client() -> Iterator[Client]:
         yield own
 
 
+def _spread(client: Client, array: np.ndarray) -> Any:
+    """An equal share on each worker."""
+    workers = client.nthreads()
+    parts = [
+        dask.array.from_delayed(client.scatter(part, workers=worker), part.shape, part.dtype)
+        for worker, part in zip(workers, np.array_split(array, len(workers)), strict=True)
+    ]
+    return dask.array.concatenate(parts)
+
+
 @pytest.mark.parametrize("shape", [(50_000, 28), (2_000_000, 28), (100_000, 300)], ids=str)
 def test_two_dask_workers(race: Any, client: Client, shape: tuple[int, int]) -> None:
     """The memory shown is the client's alone."""
     data = generated_split(*shape)
-    halves = [
-        dask.array.concatenate(
-            [
-                dask.array.from_delayed(
-                    client.scatter(half, workers=worker), half.shape, half.dtype
-                )
-                for worker, half in zip(
-                    client.nthreads(), array.reshape(2, -1, *array.shape[1:]), strict=True
-                )
-            ]
-        )
-        for array in (data.X, data.y)
-    ]
-    wait(halves := client.persist(halves))
-    X_test = dask.array.from_delayed(client.scatter(data.X_test), data.X_test.shape, data.X.dtype)
+    X, y, X_test = (_spread(client, array) for array in data[:3])
     usual = {"n_estimators": 100, "device": "cpu"}
     loopback = xgboost.collective.Config(tracker_host_ip="127.0.0.1")
-    peer = xgboost.dask.DaskXGBClassifier(**usual, coll_cfg=loopback)
     race(
-        partial(gpuboost.dask.DaskGPUBoostClassifier(**usual).fit, *halves),
-        {"xgboost.dask": partial(peer.fit, *halves)},
-        lambda model: log_loss(
-            data.y_test, model.predict_proba(dask.array.from_array(data.X_test))
-        ),
+        partial(gpuboost.dask.DaskGPUBoostClassifier(**usual).fit, X, y),
+        {
+            "xgboost.dask": partial(
+                xgboost.dask.DaskXGBClassifier(**usual, coll_cfg=loopback).fit, X, y
+            )
+        },
+        lambda model: log_loss(data.y_test, model.predict_proba(X_test)),
     )

@@ -50,10 +50,7 @@ def tally_columns(
                 values.sort(axis=1)
             yield from (tally_sorted(column, n_bins) for column in values)
             continue
-        if table.n_rows:
-            local = _tallies(table.take(ALL, wanted))
-        else:
-            local = iter([_NOTHING] * len(slab))
+        local = _tallies(table.take(ALL, wanted)) if table.n_rows else iter([_NOTHING] * len(slab))
         if cluster.size == 1:
             yield from local
         else:
