@@ -9,9 +9,10 @@ import numpy as np
 from scipy.sparse import csc_array, csr_array, hstack
 
 from gpuboost.data.columns import blank_marker, float_type
-from gpuboost.data.table import ALL, BLOCK_BYTES, Selection, Table
+from gpuboost.data.table import ALL, BLOCK_BYTES, FLOATS, Selection, Table
 
 _ENTRY_BYTES = 12
+_FEW_ROWS, _FEW_CELLS = 256, 1 << 16
 _MOST_MISSING_CELLS = 2**30
 
 
@@ -76,6 +77,21 @@ def canonical(matrix: Any) -> csr_array:
         matrix = matrix.copy()
         matrix.sum_duplicates()
     return matrix
+
+
+def few_rows_in_full(matrix: Any) -> np.ndarray | None:
+    """A small float CSR as an array, which is quicker than SciPy's checks. None for any other."""
+    if matrix.format != "csr" or matrix.ndim != 2 or matrix.dtype not in FLOATS:
+        return None
+    n_rows, width = matrix.shape
+    if n_rows * max(width, _FEW_CELLS // _FEW_ROWS) > _FEW_CELLS:
+        return None
+    starts, columns = matrix.indptr.tolist(), matrix.indices
+    in_order = len(starts) == n_rows + 1 and starts[0] == 0 and starts == sorted(starts)
+    if not (in_order and starts[-1] == len(columns) == len(matrix.data)):
+        return None
+    inside = not len(columns) or (columns.min() >= 0 and columns.max() < width)
+    return matrix.toarray() if inside else None
 
 
 def dense_columns(matrix: csr_array, positions: Iterable[int]) -> Iterator[np.ndarray]:

@@ -7,6 +7,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.utils.validation import check_is_fitted
 
 from gpuboost import backends
@@ -15,6 +16,7 @@ from gpuboost.boosting.boosters import MODEL_KINDS, Model
 from gpuboost.boosting.links import apply_link
 from gpuboost.boosting.task import check_margin
 from gpuboost.data.schema import Schema
+from gpuboost.data.sparse import few_rows_in_full
 from gpuboost.data.table import Table
 from gpuboost.estimators.arguments import read_margin, read_table
 from gpuboost.estimators.state import BoostedState
@@ -71,7 +73,8 @@ class Predicting(BoostedState):
     ) -> Array:
         """(outputs, rows), on the GPU if X is and otherwise on the host."""
         with self._session() as backend:
-            table = self._table(X, validate_features)
+            full = few_rows_in_full(X) if issparse(X) and not self.schema_.dense_only else None
+            table = self._table(X if full is None else full, validate_features)
             if base_margin is not None:
                 base_margin = read_margin(base_margin, table.n_rows, "base_margin")
                 check_margin(base_margin, self.model_.n_outputs)

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 
 import gpuboost as gb
 
@@ -48,3 +49,23 @@ def test_margins_follow_the_forest(each_backend, shape, levels):
     want = [walk(model.forest_, row) for row in rows[-300:]]
     assert model.predict(X)[-300:].tolist() == want
     assert model.predict(X[-5:]).tolist() == want[-5:]
+
+
+@pytest.mark.parametrize("rows", [1, 40, 600])
+@pytest.mark.parametrize("missing", [np.nan, 0, 2])
+def test_sparse_rows_predict_as_dense_ones(rows, missing):
+    rng = np.random.default_rng(0)
+    X = rng.poisson(0.7, (600, 5)).astype(float)
+    model = gb.GPUBoostRegressor(n_estimators=3, missing=missing).fit(X, X @ np.arange(5))
+    assert (
+        model.predict(scipy.sparse.csr_array(X[:rows])).tolist() == model.predict(X[:rows]).tolist()
+    )
+
+
+@pytest.mark.parametrize(("part", "value"), [("indices", 3), ("indices", -1), ("indptr", 7)])
+def test_a_damaged_sparse_row_is_refused(part, value):
+    model = gb.GPUBoostRegressor(n_estimators=1).fit(np.eye(3), np.arange(3))
+    rows = scipy.sparse.csr_array(np.ones((2, 3)))
+    getattr(rows, part)[1] = value
+    with pytest.raises(ValueError, match="not a valid sparse matrix"):
+        model.predict(rows)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import re
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +69,15 @@ def kernel(function: Formula) -> Any:
     with contextlib.suppress(RuntimeError):  # no folder is writable
         dispatcher._cache = _PackageCache(function)
     return dispatcher
+
+
+def bound(dispatcher: Any, fixed: tuple[Any, ...], examples: tuple[Any, ...]) -> Formula:
+    """A kernel with its first arguments `fixed`. The others must have the types of `examples`.
+
+    Working out the arguments' types on every call takes as long as splitting a small node.
+    """
+    signature = tuple(map(dispatcher.typeof_pyval, (*fixed, *examples)))
+    return partial(dispatcher.compile(signature), *fixed)
 
 
 def compiled(function: Formula) -> Any:

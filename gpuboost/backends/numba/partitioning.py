@@ -7,10 +7,11 @@ from numba import uint64
 
 from gpuboost.backends import Array
 from gpuboost.backends.bookkeeping import pair_may_split, split_nodes
-from gpuboost.backends.numba.compiling import compiled, kernel
+from gpuboost.backends.numba.compiling import bound, compiled, kernel
 from gpuboost.backends.numba.intrinsics import atomic_add, stack_array
 from gpuboost.backends.numba.layouts import bin_at, goes_right
 from gpuboost.backends.numba.threads import current_team, owner_of, run_tasks
+from gpuboost.backends.portable import Formula
 from gpuboost.backends.structures import Bins, Growth
 
 _CHUNK = 4096
@@ -55,7 +56,6 @@ def _move_chunk(
 
 @kernel
 def _make_splits(
-    mailbox: Array,
     bins: Bins,
     rules: Array,
     trees: Array,
@@ -67,6 +67,7 @@ def _make_splits(
     monotone: Array,
     task_starts: Array,
     moves: Array,
+    mailbox: Array,
     partition: bool,
 ) -> None:
     count = task_starts[0] = 0
@@ -87,9 +88,8 @@ def _make_splits(
         node["rows_left"], node["rows_right"] = moves[number, 2], moves[number, 3]
 
 
-def make_splits(bins: Bins, growth: Growth, partition: bool) -> None:
-    _make_splits(
-        current_team().mailbox(),
+def _bound_splits(bins: Bins, growth: Growth) -> Formula:
+    fixed = (
         bins,
         growth.rules,
         growth.trees,
@@ -101,5 +101,11 @@ def make_splits(bins: Bins, growth: Growth, partition: bool) -> None:
         growth.monotone,
         growth.scratch.buffers.task_starts,
         growth.scratch.buffers.moves,
-        partition,
     )
+    return bound(_make_splits, fixed, (current_team().mailbox(), True))
+
+
+def make_splits(bins: Bins, growth: Growth, partition: bool) -> None:
+    splits, n_trees = growth.scratch.splits, len(growth.trees)
+    split = splits.get(n_trees) or splits.setdefault(n_trees, _bound_splits(bins, growth))
+    split(current_team().mailbox(), partition)

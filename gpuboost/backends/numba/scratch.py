@@ -9,6 +9,7 @@ import numpy as np
 from gpuboost.backends import Array
 from gpuboost.backends.numba.thinning import thinned
 from gpuboost.backends.numba.threads import current_team
+from gpuboost.backends.portable import Formula
 from gpuboost.backends.records import CANDIDATE, EXPONENTS
 from gpuboost.backends.structures import GROUP_WIDTH, Bins, DenseBins, Growth
 
@@ -33,6 +34,9 @@ class Scratch(NamedTuple):
 class Workspace(NamedTuple):
     histogram_bins: Bins  # the training bins, or a copy that is quicker to sum
     buffers: Scratch
+    # Kernels bound to this fit's arrays, by the number of trees that grow together.
+    searches: dict[int, Formula]
+    splits: dict[int, Formula]
 
 
 def growth_scratch(bins: Bins, growth: Growth) -> Workspace:
@@ -41,7 +45,7 @@ def growth_scratch(bins: Bins, growth: Growth) -> Workspace:
         bins = thinned(bins)
     if isinstance(bins, DenseBins):  # unread here, and their layout would compile the search anew
         bins = bins._replace(columns=np.empty((0, 0), bins.columns.dtype))
-    return Workspace(bins, _buffers(bins, growth))
+    return Workspace(bins, _buffers(bins, growth), {}, {})
 
 
 def _buffers(bins: Bins, growth: Growth) -> Scratch:

@@ -18,13 +18,13 @@ from gpuboost.backends.bookkeeping import (
     plan_job,
     search_terms,
 )
-from gpuboost.backends.numba.compiling import compiled, inlined, kernel
+from gpuboost.backends.numba.compiling import bound, compiled, inlined, kernel
 from gpuboost.backends.numba.histograms import add_absent_entries, add_rows
 from gpuboost.backends.numba.intrinsics import atomic_swap, yield_processor
 from gpuboost.backends.numba.scanning import DIFFERENCE, scan_sets, scan_thresholds, write_set
 from gpuboost.backends.numba.scratch import Scratch
 from gpuboost.backends.numba.threads import current_team, owner_of, run_tasks
-from gpuboost.backends.portable import float_of
+from gpuboost.backends.portable import Formula, float_of
 from gpuboost.backends.records import LOWEST_LEVELS, ORDER_BITS
 from gpuboost.backends.structures import Bins, Growth
 
@@ -214,7 +214,6 @@ def _plan_tasks(nodes: Array, jobs: Array, scratch: Scratch, phases: int) -> Non
 
 @kernel
 def _search(
-    mailbox: Array,
     bins: Bins,
     rules: Array,
     trees: Array,
@@ -228,11 +227,14 @@ def _search(
     interactions: Array,
     sets: Array,
     scratch: Scratch,
+    mailbox: Array,
     skip: int,
+    count: int,
     phases: int,
 ) -> None:
+    jobs = jobs[: len(trees) * count]
     for number in range(len(jobs) * (phases & _BUILD)):
-        tree, place = divmod(number, len(jobs) // len(trees))
+        tree, place = divmod(number, count)
         pair = trees[tree]["first_pair"] + skip + place
         plan_job(rules[0], trees[tree], nodes[tree], jobs[number], tree, pair, place)
     _plan_tasks(nodes, jobs, scratch, phases)
@@ -265,29 +267,33 @@ def _search(
                 write_set(rules[0], trees[tree], node, cells, sets, first)
 
 
-def find_splits(
-    bins: Bins, growth: Growth, skip: int, count: int, merge: Callable[[], None] | None
-) -> None:
-    n_trees = len(growth.trees)
-    arguments = (
+def _bound_search(growth: Growth) -> Formula:
+    fixed = (
         growth.scratch.histogram_bins,
         growth.rules,
         growth.trees,
         growth.nodes,
         growth.rows,
-        growth.gradients.reshape(n_trees, -1),
+        growth.gradients.reshape(len(growth.trees), -1),
         growth.histograms.reshape(len(growth.histograms), -1),
-        growth.jobs[: n_trees * count],
+        growth.jobs,
         growth.categorical,
         growth.monotone,
         growth.interactions,
         growth.sets,
         growth.scratch.buffers,
-        skip,
     )
+    return bound(_search, fixed, (current_team().mailbox(), 0, 0, 0))
+
+
+def find_splits(
+    bins: Bins, growth: Growth, skip: int, count: int, merge: Callable[[], None] | None
+) -> None:
+    searches, n_trees = growth.scratch.searches, len(growth.trees)
+    search = searches.get(n_trees) or searches.setdefault(n_trees, _bound_search(growth))
     if merge is None:
-        _search(current_team().mailbox(), *arguments, _BUILD | _SCAN)
+        search(current_team().mailbox(), skip, count, _BUILD | _SCAN)
     else:
-        _search(current_team().mailbox(), *arguments, _BUILD)
+        search(current_team().mailbox(), skip, count, _BUILD)
         merge()
-        _search(current_team().mailbox(), *arguments, _SCAN)
+        search(current_team().mailbox(), skip, count, _SCAN)
