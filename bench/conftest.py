@@ -56,6 +56,12 @@ def race(benchmark: Any, request: Any) -> Callable[..., None]:
     return run
 
 
+@pytest.fixture
+def remark(request: Any) -> Callable[[str], None]:
+    """Add a figure that is not a race to the closing table."""
+    return lambda text: _lines.append(f"{request.node.name.removeprefix('test_'):46}{text}")
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_terminal_summary(terminalreporter: Any) -> None:
     if _lines:

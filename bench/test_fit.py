@@ -1,5 +1,8 @@
 """Whole fits on the CPU, binning and checks included."""
 
+import signal
+import threading
+import time
 from functools import partial
 from typing import Any
 
@@ -11,8 +14,9 @@ from sklearn.metrics import log_loss, mean_squared_error
 
 import gpuboost
 from bench import peers
-from bench.tables import generated
+from bench.tables import generated, generated_split
 from bench.workloads import WORKLOADS
+from gpuboost import backends
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
@@ -39,6 +43,28 @@ def test_fit_sparse_200k_by_50k(race: Any) -> None:
         {"XGBoost": partial(xgboost.XGBRegressor(n_estimators=10).fit, *train)},
         lambda model: mean_squared_error(y[200_000:], model.predict(X[200_000:])),
     )
+
+
+def test_fit_on_numpy_alone_100k_by_28(race: Any) -> None:
+    data = generated_split(100_000, 28)
+    with backends.chosen("numpy"):
+        race(
+            partial(peers.ours(100, 6).fit, data.X, data.y),
+            {"XGBoost": partial(peers.peers(100, 6, data.X)["XGBoost"].fit, data.X, data.y)},
+            lambda model: log_loss(data.y_test, model.predict_proba(data.X_test)),
+        )
+
+
+def test_ctrl_c_on_10m_by_28(remark: Any) -> None:
+    X, y = generated(1_000_000, 28)
+    X, y, waits = np.tile(X, (10, 1)), np.tile(y, 10), []
+    for delay in (0.1, 0.5, 1, 2, 3):
+        threading.Timer(delay, signal.raise_signal, [signal.SIGINT]).start()
+        started = time.perf_counter()
+        with pytest.raises(KeyboardInterrupt):
+            peers.ours(10_000, 6).fit(X, y)
+        waits.append(time.perf_counter() - started - delay)
+    remark(f"stopped within {max(waits):.2f} s, at five moments")
 
 
 @pytest.mark.parametrize("rows", [300_000, 3_000_000])
