@@ -20,7 +20,7 @@ DEVICE uint32 bin_of(double value, const double* edges, int n_edges, bool catego
   return value == value ? below + 1 : 0;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) bin_block(
+extern "C" __global__ void __launch_bounds__(THREADS, 4) bin_block(
     const Value* values, int64 block_rows, int64 row_stride, int64 column_stride,
     const int64* source_columns, const uint8* categorical, const int64* edge_starts,
     const double* edges, const int64* offsets, int64 n_features, Bin* groups, Bin* columns,

@@ -27,7 +27,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) add_stored_entries(
 }
 
 // A warp for each entry and feature.
-extern "C" __global__ void __launch_bounds__(THREADS) add_absent_entries(
+extern "C" __global__ void __launch_bounds__(THREADS, 4) add_absent_entries(
     const int64* offsets, const uint32* zero_bins, const Rules* rules, const Node* nodes,
     const Job* jobs, int64 n_jobs, longlong2* histograms, int64 n_bins) {
   const int64 n_features = rules->n_features, total = 2 * n_jobs * n_features;
