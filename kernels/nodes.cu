@@ -8,6 +8,23 @@
 constexpr int PLAN_THREADS = 256;
 constexpr int CLEARED_CELLS = 2048;  // by one block at a time
 
+// Adds the block's values to `total`, and returns the total as it was after this thread's. The
+// whole block must call this.
+DEVICE int64 running_total(int64 value, int64& total) {
+  __shared__ int64 warp_totals[PLAN_THREADS / WARP];
+  const int warp = threadIdx.x / WARP;
+  int64 running = warp_prefix(value);
+  if (lane_id() == WARP - 1) warp_totals[warp] = running;
+  running += total;
+  __syncthreads();
+  for (int other = 0; other < blockDim.x / WARP; ++other) {
+    if (other < warp) running += warp_totals[other];
+    total += warp_totals[other];
+  }
+  __syncthreads();  // before the next call writes
+  return running;
+}
+
 DEVICE double make_leaf(const Rules& rules, const Tree& tree, Node& node, Route& route, int index) {
   node.gain = 0, node.slot = -1;
   node.rows_left = node.rows_right = 0;
@@ -90,21 +107,18 @@ extern "C" __global__ void __launch_bounds__(PLAN_THREADS) plan_search(
     }
     return;
   }
-  for (int number = threadIdx.x; number < n_entries; number += PLAN_THREADS) {
-    const Job job = job_for(*rules, trees, nodes, number / 2, skip, count);
-    if (number % 2 == 0) jobs[number / 2] = job;
-    const int rows = settle_entry(*rules, nodes, entry_of(job, number % 2));
-    work_starts[number + 1] = rows ? rows + overhead : 0;
-  }
-  __syncthreads();
-  if (threadIdx.x >= WARP) return;
   if (threadIdx.x == 0) work_starts[0] = 0;
-  int64 before = 0;
-  for (int first = 0; first < n_entries; first += WARP) {
-    const int number = first + lane_id();
-    const int64 running = before + warp_prefix(number < n_entries ? work_starts[number + 1] : 0LL);
-    if (number < n_entries) work_starts[number + 1] = running;
-    before = __shfl_sync(ALL_LANES, running, WARP - 1);
+  int64 work = 0;
+  for (int first = 0; first < n_entries; first += PLAN_THREADS) {
+    const int number = first + threadIdx.x;
+    int rows = 0;
+    if (number < n_entries) {
+      const Job job = job_for(*rules, trees, nodes, number / 2, skip, count);
+      if (number % 2 == 0) jobs[number / 2] = job;
+      rows = settle_entry(*rules, nodes, entry_of(job, number % 2));
+    }
+    const int64 stop = running_total(rows ? rows + overhead : 0, work);
+    if (number < n_entries) work_starts[number + 1] = stop;
   }
 }
 
@@ -143,9 +157,9 @@ DEVICE int best_leaf(const Node* nodes, const Route* routes, int n_nodes) {
   return -warp_max(gain == warp_max(gain) ? -best : -n_nodes);
 }
 
-// One warp for each tree numbers the new pairs in their parents' order, and writes the running
+// A block for each tree numbers the new pairs in their parents' order, and writes the running
 // count of the tiles that the partition must move for them.
-extern "C" __global__ void __launch_bounds__(WARP) split_nodes(
+extern "C" __global__ void __launch_bounds__(PLAN_THREADS, 1) split_nodes(
     const Rules* rules, Tree* trees, Node* nodes, Route* routes, double* values,
     const int* monotone, int64* tile_starts) {
   Tree& tree = trees[blockIdx.x];
@@ -159,15 +173,13 @@ extern "C" __global__ void __launch_bounds__(WARP) split_nodes(
     first = best_leaf(nodes, routes, stop);
     stop = min(first + 1, stop);
   }
-  __syncwarp();
+  __syncthreads();  // every thread has seen the tree as it was
 
-  int n_pairs = old_pairs;
-  int64 tiles_before = 0;
-  for (; first < stop; first += WARP) {
-    const int index = first + lane_id();
+  int64 wanted_pairs = old_pairs, all_tiles = 0;
+  for (; first < stop; first += blockDim.x) {
+    const int index = first + threadIdx.x;
     const bool gains = index < stop && nodes[index].gain > 0;
-    const uint32 votes = __ballot_sync(ALL_LANES, gains);
-    const int pair = n_pairs + votes_before(votes);
+    const int pair = int(running_total(gains, wanted_pairs)) - 1;
     const bool splits = gains && pair < rules->max_pairs;
     int64 tiles = 0;
     if (splits) {
@@ -175,13 +187,11 @@ extern "C" __global__ void __launch_bounds__(WARP) split_nodes(
       const int64 n_rows = nodes[index].stop - nodes[index].start;
       if (pair_may_split(*rules, tree, nodes, pair)) tiles = (n_rows + TILE - 1) / TILE;
     }
-    const int64 running = tiles_before + warp_prefix(tiles);
-    if (splits) tile_starts[pair - old_pairs + 1] = running;
-    tiles_before = __shfl_sync(ALL_LANES, running, WARP - 1);
-    n_pairs = min(n_pairs + __popc(votes), rules->max_pairs);
+    const int64 tiles_stop = running_total(tiles, all_tiles);
+    if (splits) tile_starts[pair - old_pairs + 1] = tiles_stop;
   }
-  if (lane_id() == 0) {
+  if (threadIdx.x == 0) {
     tile_starts[0] = 0;
-    tree.first_pair = old_pairs, tree.n_pairs = n_pairs;
+    tree.first_pair = old_pairs, tree.n_pairs = min(int(wanted_pairs), rules->max_pairs);
   }
 }

@@ -1,15 +1,20 @@
 // The split search. One warp takes one node and feature: it subtracts the sibling's histogram if
-// need be, takes prefix sums 32 bins at a time, and ranks each threshold with missing values on
-// either side by
+// need be, gives each lane a run of neighbouring bins, and ranks each threshold with missing values
+// on either side by
 //
 //     gain = G_L^2 / (H_L + lambda) + G_R^2 / (H_R + lambda) - G^2 / (H + lambda),
 //
 // traced from gpuboost/backends/gains.py. A second launch picks each node's best feature.
+//
+// CONSTRAINED is 0 without categories, bounds on weights or interaction constraints. Leaving those
+// out saves enough registers for more warps to share a processor.
 
 #include "nodes.cuh"
 
 constexpr int THREADS = 128;
 constexpr int64 ORDER_MASK = (1 << ORDER_BITS) - 1;
+constexpr int LONGEST_RUN = 8;
+constexpr int STRETCH = LONGEST_RUN * WARP;  // the bins that a warp scans with one prefix sum
 constexpr int NO_LEVEL = 0x7fffffff;
 
 // Ranks the splits of one node on one feature, and keeps the best that this lane has seen.
@@ -50,23 +55,62 @@ DEVICE double key_of(const Rules& rules, double g_unit, double h_unit, longlong2
   return level_key(cell.x * g_unit, cell.y * h_unit, rules.reg_lambda, rules.min_child_weight);
 }
 
-DEVICE void scan_thresholds(Judge& judge, const longlong2* cells, int n_bins) {
-  const longlong2 missing = cells[0];
+// One node's sums for one feature, from which the sibling's may still have to be taken.
+struct Sums {
+  const longlong2 *cells, *sibling;
+
+  DEVICE longlong2 at(int bin) const {
+    const longlong2 whole = cells[bin], part = sibling ? __ldg(&sibling[bin]) : make_longlong2(0, 0);
+    return make_longlong2(whole.x - part.x, whole.y - part.y);
+  }
+};
+
+// A gap after every run keeps lanes that read their runs in step in different banks.
+DEVICE int staged_place(int place) { return place + place / LONGEST_RUN; }
+
+// Bins are read in full lines, all at once, and reach their lanes through shared memory.
+DEVICE void scan_thresholds(Judge& judge, const Sums& sums, int n_bins) {
+  __shared__ longlong2 stretches[THREADS / WARP][STRETCH + WARP];
+  longlong2* const staged = stretches[threadIdx.x / WARP];
+  const longlong2 missing = sums.at(0);
   int64 g_before = 0, h_before = 0;
-  for (int first = 1; first < n_bins; first += WARP) {
-    const int bin = first + lane_id();
-    const longlong2 cell = bin < n_bins ? cells[bin] : make_longlong2(0, 0);
-    if (!__any_sync(ALL_LANES, is_filled(cell))) continue;
-    const int64 g = g_before + warp_prefix(cell.x), h = h_before + warp_prefix(cell.y);
-    if (is_filled(cell)) {
-      judge.consider(g, h, MISSING_RIGHT, bin, bin);
-      if (is_filled(missing)) {
-        judge.consider(g - cell.x + missing.x, h - cell.y + missing.y, MISSING_LEFT, bin - 1,
-                       2 * ORDER_SPAN - (bin - 1));
-      }
+  for (int first = 1; first < n_bins; first += STRETCH) {
+    const int size = min(STRETCH, n_bins - first), run = (size + WARP - 1) / WARP;
+    longlong2 loaded[LONGEST_RUN];
+#pragma unroll
+    for (int turn = 0; turn < LONGEST_RUN; ++turn) {
+      const int place = turn * WARP + lane_id();
+      loaded[turn] = place < size ? sums.at(first + place) : make_longlong2(0, 0);
     }
-    g_before = __shfl_sync(ALL_LANES, g, WARP - 1);
-    h_before = __shfl_sync(ALL_LANES, h, WARP - 1);
+#pragma unroll
+    for (int turn = 0; turn < LONGEST_RUN; ++turn) {
+      if (turn < run) staged[staged_place(turn * WARP + lane_id())] = loaded[turn];
+    }
+    __syncwarp();
+
+    const int start = lane_id() * run, stop = min(start + run, size);
+    int64 own_g = 0, own_h = 0;
+    for (int place = start; place < stop; ++place) {
+      const longlong2 cell = staged[staged_place(place)];
+      own_g += cell.x, own_h += cell.y;
+    }
+    int64 g = g_before + warp_prefix(own_g) - own_g, h = h_before + warp_prefix(own_h) - own_h;
+#pragma unroll 1
+    for (int place = start; place < stop; ++place) {
+      const longlong2 cell = staged[staged_place(place)];
+      if (!is_filled(cell)) continue;
+      const int bin = first + place;
+      if (is_filled(missing)) {
+        judge.consider(g + missing.x, h + missing.y, MISSING_LEFT, bin - 1, 2 * ORDER_SPAN - (bin - 1));
+      }
+      g += cell.x, h += cell.y;
+      judge.consider(g, h, MISSING_RIGHT, bin, bin);
+    }
+    if (first + STRETCH < n_bins) {
+      g_before = __shfl_sync(ALL_LANES, g, WARP - 1);
+      h_before = __shfl_sync(ALL_LANES, h, WARP - 1);
+    }
+    __syncwarp();  // before the next stretch is staged
   }
 }
 
@@ -152,11 +196,12 @@ DEVICE bool may_interact(const Node* nodes, int index, const uint64* groups, int
   return index == 0;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) scan_features(
+extern "C" __global__ void __launch_bounds__(THREADS, CONSTRAINED ? 4 : 5) scan_features(
     const Rules* __restrict__ rules, const Tree* trees, const Node* all_nodes, const Job* jobs,
     int64 n_jobs, const int64* offsets, const uint8* categorical, const int* monotone,
     const uint64* interactions, int64 interaction_words, longlong2* histograms, int64 total_bins,
     Candidate* candidates) {
+  if (!CONSTRAINED) categorical = nullptr, monotone = nullptr, interactions = nullptr;
   const int64 n_features = rules->n_features, total = 2 * n_jobs * n_features;
   for (int64 item = thread_id() / WARP; item < total; item += thread_count() / WARP) {
     const int number = int(item / n_features), feature = int(item % n_features);
@@ -169,21 +214,22 @@ extern "C" __global__ void __launch_bounds__(THREADS) scan_features(
 
     longlong2* cells = histograms + total_bins * entry.slot + offsets[feature];
     const int n_bins = int(offsets[feature + 1] - offsets[feature]);
-    if (entry.subtracted) {
-      const longlong2* sibling = histograms + total_bins * jobs[number / 2].small_slot + offsets[feature];
+    const longlong2* sibling = histograms + total_bins * jobs[number / 2].small_slot + offsets[feature];
+    Sums sums = {cells, entry.subtracted ? sibling : nullptr};
+    const bool by_sets = categorical && categorical[feature];
+    // The last level holds half of all nodes, and no child will need their differences.
+    if (entry.subtracted && (by_sets || node.depth + 1 < rules->max_depth)) {
 #pragma unroll 4
-      for (int bin = lane_id(); bin < n_bins; bin += WARP) {
-        const longlong2 whole = cells[bin], part = __ldg(&sibling[bin]);
-        cells[bin] = make_longlong2(whole.x - part.x, whole.y - part.y);
-      }
+      for (int bin = lane_id(); bin < n_bins; bin += WARP) cells[bin] = sums.at(bin);
+      sums.sibling = nullptr;
       __syncwarp();
     }
 
     Judge judge(*rules, tree, node, monotone, feature);
     if (is_drawn(*rules, tree, node, feature) &&
         (!interactions || may_interact(nodes, entry.node, interactions, interaction_words, feature))) {
-      if (categorical && categorical[feature]) scan_sets(judge, cells, n_bins);
-      else scan_thresholds(judge, cells, n_bins);
+      if (by_sets) scan_sets(judge, cells, n_bins);
+      else scan_thresholds(judge, sums, n_bins);
     }
     const uint32 winners = __ballot_sync(ALL_LANES, judge.best.rank == warp_max(judge.best.rank));
     if (lane_id() == __ffs(winners) - 1) candidates[item] = judge.best;

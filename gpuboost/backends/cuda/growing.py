@@ -22,7 +22,7 @@ from gpuboost.backends.structures import Bins, DenseBins, Growth
 TILE_THREADS, TILE = 256, 2048
 _PLAN_THREADS, _CLEARED_CELLS = 256, 2048
 _HISTOGRAM_THREADS, _HISTOGRAM_BYTES = 1024, 64 << 10
-_FLUSH_COST = 512  # what starting on a node costs a histogram block, counted in rows
+_FLUSH_COST = 1024  # what starting on a node costs a histogram block, counted in rows
 _SPARSE_THREADS, _SCAN_THREADS = 256, 128
 
 _GAINS = tuple(
@@ -38,14 +38,14 @@ _GAINS = tuple(
     )
 )
 NODES = Variant("nodes.cu", (), _GAINS[:1])
-_SCAN = Variant("scan.cu", (), _GAINS)
+_SCAN = [Variant("scan.cu", (("CONSTRAINED", flag),), _GAINS) for flag in (0, 1)]
 _SPARSE_HISTOGRAM = Variant("sparse_histogram.cu", (), _GAINS[:1])
 _HISTOGRAM = {
     dtype: Variant("histogram.cu", (("BIN", C_TYPES[dtype.name]),), _GAINS[:1])
     for dtype in BIN_TYPES[:2]
 }
 _PARTITION = variants_reading_bins("partition.cu")
-VARIANTS = [NODES, _SCAN, _SPARSE_HISTOGRAM, *_HISTOGRAM.values(), *_PARTITION.values()]
+VARIANTS = [NODES, *_SCAN, _SPARSE_HISTOGRAM, *_HISTOGRAM.values(), *_PARTITION.values()]
 
 
 class Scratch(NamedTuple):
@@ -111,8 +111,10 @@ def find_splits(
         )
 
     interaction_words = 0 if growth.interactions is None else growth.interactions.shape[1]
+    plain = growth.categorical is None and growth.monotone is None and growth.interactions is None
+    scan = _SCAN[not plain]
     launch(
-        _SCAN,
+        scan,
         "scan_features",
         blocks_for(feature_threads, _SCAN_THREADS, per_processor=64),
         _SCAN_THREADS,
@@ -120,7 +122,7 @@ def find_splits(
         *(growth.interactions, interaction_words, *histograms, scratch.candidates),
     )
     launch(
-        _SCAN,
+        scan,
         "choose_splits",
         blocks_for(2 * n_jobs * WARP, _SCAN_THREADS),
         _SCAN_THREADS,
@@ -132,7 +134,9 @@ def make_splits(bins: Bins, growth: Growth, partition: bool) -> None:
     n_trees, _, n_rows = growth.rows.shape
     table = growth.rules, growth.trees, growth.nodes, growth.routes
     tile_starts = growth.scratch.tile_starts
-    launch(NODES, "split_nodes", n_trees, WARP, *table, growth.values, growth.monotone, tile_starts)
+    threads = WARP if 2 * len(growth.jobs) <= WARP * n_trees else _PLAN_THREADS
+    children = growth.values, growth.monotone, tile_starts
+    launch(NODES, "split_nodes", n_trees, threads, *table, *children)
     if partition:
         # Every node ends in a part-filled tile, so deep levels have more tiles than rows suggest.
         tiles = -(-n_rows // TILE) + growth.values.shape[1] // 4
