@@ -47,7 +47,7 @@ def coarse_copies(binner: Binner, train: Rows, n_cuts: int) -> list[Bins]:
 def _complete(train: Rows, columns: np.ndarray) -> np.ndarray:
     """Those without missing values, whose splits can lie just below a bin and not just above."""
     table = train.examples.table
-    if train.weights is not None:
+    if train.weights is not None and not train.weights.all():
         table = table.subset(np.flatnonzero(to_host(train.weights != 0)))
     present = [tally.counts.sum() for tally in tally_columns(table, columns, train.cluster)]
     return columns[np.array(present) == train.total_rows]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import warnings
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from gpuboost import backends
 from gpuboost.automatic import chooses, settle
-from gpuboost.backends import Backend, to_host
+from gpuboost.backends import Backend, is_on_gpu, to_host
 from gpuboost.backends.hashing import mix
 from gpuboost.boosting.applicability import choosable_values
 from gpuboost.boosting.boosters import BOOSTERS, Model
@@ -32,9 +33,18 @@ from gpuboost.data.examples import Examples
 def train(task: Task, watch: Watch | None = None) -> Outcome:
     watch = watch or Watch()
     with backends.use(task.settings.device, task.settings.n_jobs) as backend:
+        others = {name: _within_reach(backend, own) for name, own in task.evaluations.items()}
+        task = replace(task, train=_within_reach(backend, task.train), evaluations=others)
         if chooses(task):
             thrift_for_task(backend, task)  # what cannot fit is refused before any trial
         return boost(Training(backend, settle(backend, task, watch.started)), watch)
+
+
+def _within_reach(backend: Backend, examples: Examples) -> Examples:
+    """Arrays on a GPU that the backend does not run on are brought to it."""
+    parts = vars(examples).items()
+    moved = {name: backend.to_device(part) for name, part in parts if is_on_gpu(part)}
+    return replace(examples, **moved) if moved else examples
 
 
 class Training:

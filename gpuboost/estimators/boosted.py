@@ -21,6 +21,7 @@ from gpuboost.boosting.training import Outcome, Task, numbered, train
 from gpuboost.callback import TrainingCheckPoint, check_callbacks
 from gpuboost.cluster import ALONE, Cluster
 from gpuboost.data.batches import Share, cluster_of, learn_table
+from gpuboost.data.columns import beside
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.examples import Examples
 from gpuboost.data.holdout import hold_out
@@ -110,11 +111,13 @@ class BoostedEstimator(Explaining, Exporting, XGBoostNames):
         task = blank._read_task(given, evaluations, xgb_model)
         if fraction := task.settings.validation_fraction:
             seed, stratified = task.settings.random_state, blank._is_stratified()
-            kept, held = hold_out(task.train, fraction, seed, stratified, task.cluster)
+            with beside(task.train.targets):
+                kept, held = hold_out(task.train, fraction, seed, stratified, task.cluster)
             task = replace(
                 task, train=kept, evaluations=numbered([*task.evaluations.values(), held])
             )
-        weighed = blank._weigh(task.settings, task.train, task.cluster)
+        with beside(task.train.targets):
+            weighed = blank._weigh(task.settings, task.train, task.cluster)
         task = replace(task, train=weighed, binned=binned_already(weighed, [given, *evaluations]))
         watch = Watch(verbose, lambda outcome: blank._snapshot(outcome, task.settings), started)
         self.__dict__ = blank._with(train(task, watch)).__dict__

@@ -13,6 +13,7 @@ from gpuboost.backends import Array, array_module, is_on_gpu, placed_like, to_ho
 from gpuboost.boosting.parameters import Parameters
 from gpuboost.boosting.sums import exact_sum
 from gpuboost.cluster import ALONE, Cluster
+from gpuboost.data.columns import beside
 from gpuboost.data.examples import Examples
 from gpuboost.data.targets import encode_labels, learn_labels, numeric_targets
 from gpuboost.estimators.arguments import Given
@@ -25,13 +26,14 @@ _BINARY = ("binary:logistic", "reg:logistic")
 _MULTICLASS = ("multi:softprob", "multi:softmax")
 
 
-def _class_totals(codes: np.ndarray, weights: Array, n_classes: int, cluster: Cluster) -> Array:
+def _class_totals(codes: Array, weights: Array, n_classes: int, cluster: Cluster) -> Array:
     """The weight of each class, whatever the order of the rows."""
-    sizes = np.bincount(codes, minlength=n_classes)
+    sizes = to_host(np.bincount(codes, minlength=n_classes))
     if weights is None:
         return cluster.sum(sizes)
-    groups = np.split(weights[np.argsort(codes)], np.cumsum(sizes)[:-1])
-    return np.array([exact_sum(backends.load("numpy"), own, cluster) for own in groups])
+    backend = backends.load("cuda" if is_on_gpu(codes) else "numpy")
+    groups = np.split(weights[np.argsort(codes)], np.cumsum(sizes)[:-1].tolist())
+    return np.array([exact_sum(backend, own, cluster) for own in groups])
 
 
 class GPUBoostClassifier(ClassifierMixin, BoostedEstimator):
@@ -53,7 +55,9 @@ class GPUBoostClassifier(ClassifierMixin, BoostedEstimator):
             self.multilabel_ = len(shape) == 2 and shape[1] > 1
         if self.multilabel_:
             flags = numeric_targets(y, n_rows, name).reshape(n_rows, -1).T
-            if ((flags != 0) & (flags != 1)).any():
+            with beside(flags):
+                other_values = bool(((flags != 0) & (flags != 1)).any())
+            if other_values:
                 raise ValueError(f"{name} has several columns, so each must be a label of 0 or 1")
             if learn:
                 self.classes_ = np.arange(len(flags))
@@ -94,7 +98,7 @@ class GPUBoostClassifier(ClassifierMixin, BoostedEstimator):
         codes = train.targets[0].astype(np.int64)
         weights = None if train.weights is None else placed_like(train.weights, codes)
         if isinstance(wanted, str) and wanted == "balanced":
-            totals = _class_totals(to_host(codes), to_host(weights), len(self.classes_), cluster)
+            totals = _class_totals(codes, weights, len(self.classes_), cluster)
             factors = totals.sum() / len(totals) / np.where(totals > 0, totals, 1)
         elif isinstance(wanted, dict):
             labels = list(self.classes_)
@@ -120,10 +124,9 @@ class GPUBoostClassifier(ClassifierMixin, BoostedEstimator):
         probabilities = self._predict(X, False, base_margin, iteration_range, validate_features)
         if len(probabilities) > 1:
             return probabilities.T
-        both = array_module(probabilities).empty_like(
-            probabilities, shape=(probabilities.shape[1], 2)
-        )
-        both[:, 0], both[:, 1] = 1 - probabilities[0], probabilities[0]
+        with beside(probabilities):
+            both = array_module(probabilities).empty((probabilities.shape[1], 2))
+            both[:, 0], both[:, 1] = 1 - probabilities[0], probabilities[0]
         return both
 
     def predict(
@@ -139,6 +142,10 @@ class GPUBoostClassifier(ClassifierMixin, BoostedEstimator):
         margins = self._predict(X, True, base_margin, iteration_range, validate_features)
         if output_margin:
             return rows_first(margins)
+        with beside(margins):
+            return self._labels_of(margins)
+
+    def _labels_of(self, margins: Array) -> Array:
         if self.multilabel_:
             return (margins.T > 0).astype(np.int64)
         codes = margins.argmax(axis=0) if len(margins) > 1 else (margins[0] > 0).astype(np.int64)

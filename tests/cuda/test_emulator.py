@@ -240,8 +240,8 @@ def test_bank_conflicts_are_counted(stride, passes):
     counters.reset()
     launch("strided_atomics", int32(stride), grid=2)
     assert counters.launches == {"strided_atomics": 1}
-    assert counters.shared_atomics == 2 * 3 * 32
-    assert counters.bank_conflicts == 2 * 3 * (passes - 1)
+    assert counters.shared_atomics == {"strided_atomics": 2 * 3 * 32}
+    assert counters.bank_conflicts == {"strided_atomics": 2 * 3 * (passes - 1)}
 
 
 @pytest.mark.parametrize(
@@ -327,6 +327,9 @@ def test_memory_is_counted_and_limited():
 def test_arrays_stay_on_their_device():
     with cupy.cuda.Device(1):
         values = cupy.ones(4)
+    with fault("may overtake"):
+        cupy.asarray(values)
+    values.device.synchronize()
     assert values.device.id == 1 and (cupy.asarray(values) + 1).device.id == 0
     with pytest.raises(ValueError, match="current device"):
         cupy.sum(values)

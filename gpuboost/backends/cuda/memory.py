@@ -115,7 +115,9 @@ def read_records(records: Array, dtype: np.dtype) -> np.ndarray:
 
 
 def free_bytes() -> int:
-    return cupy.cuda.Device().mem_info[0] + cupy.get_default_memory_pool().free_bytes()
+    pool = cupy.get_default_memory_pool()
+    free, limit = cupy.cuda.Device().mem_info[0] + pool.free_bytes(), pool.get_limit()
+    return min(free, max(limit - pool.used_bytes(), 0)) if limit else free
 
 
 def histogram_budget() -> int:

@@ -12,14 +12,15 @@
     card                  `T4` (default) or `H100`: launch limits and device attributes
     multiprocessors       2
     memory_limit          bytes per device, or None for the card's
+    pool_limit            a cap on CuPy's pool, which the driver's free bytes do not show; 0 is none
     seed                  of the order of blocks and threads
     check_accesses        exact bounds and races on every access (default), or only guard bytes
     check_uninitialised   with check_accesses, reading unwritten memory is an error (default)
 
-`counters`, cleared by `counters.reset()`: `launches` and `array_operations` (Counters by name),
-`synchronisations`, `bytes_to_host`, `bytes_to_device`, `shared_atomics` (one per thread),
-`bank_conflicts` (extra passes per warp), `device_bytes`, `peak_device_bytes`, and `pinned_bytes`
-(all that `PinnedMemory` has allocated).
+`counters` are cleared by `counters.reset()`. By name: `launches`, `array_operations`,
+`shared_atomics` (one per thread) and `bank_conflicts` (extra passes per warp). In all:
+`synchronisations`, `bytes_to_host`, `bytes_to_device`, `device_bytes`, `peak_device_bytes`, and
+`pinned_bytes` (all that `PinnedMemory` has allocated).
 
 Accesses are ordered by `__syncthreads`, by `__syncwarp` (not by shuffles or votes), and by a
 `__threadfence` followed by an atomic. Volatile accesses count as atomic, and threads may store the

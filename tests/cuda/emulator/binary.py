@@ -82,8 +82,8 @@ class CompiledKernel:
         )
         _runtime().run_launch(ctypes.byref(launch))
         counters.launches[self.name] += 1
-        counters.shared_atomics += launch.shared_atomics
-        counters.bank_conflicts += launch.bank_conflicts
+        counters.shared_atomics[self.name] += launch.shared_atomics
+        counters.bank_conflicts[self.name] += launch.bank_conflicts
         if launch.fault:
             raise EmulatorError(
                 f"{self.name}: {launch.fault.decode()}{self._quote(launch.fault_site)}"

@@ -57,6 +57,8 @@ class Allocation:
         self.size = size
         if not on_host and _used_bytes[self.device_id] + size > capacity():
             raise OutOfMemoryError(size, _used_bytes[self.device_id])
+        if not on_host and 0 < settings.pool_limit < _used_bytes[self.device_id] + size:
+            raise OutOfMemoryError(size, _used_bytes[self.device_id], settings.pool_limit)
         self.storage = np.full((size + 2 * GUARD_BYTES + ALIGNMENT) // 4 + 1, POISON, np.uint32)
         start = self.storage.ctypes.data
         self.offset = GUARD_BYTES + -(start + GUARD_BYTES) % ALIGNMENT
@@ -90,7 +92,7 @@ class MemoryPool:
         return 0
 
     def get_limit(self):
-        return 0
+        return settings.pool_limit
 
     def free_all_blocks(self, stream=None):
         pass

@@ -36,20 +36,25 @@ class Settings:
     card: Card = T4
     multiprocessors: int = 2
     memory_limit: int | None = None
+    pool_limit: int = 0
     seed: int = 0
     check_accesses: bool = True
     check_uninitialised: bool = True
 
 
+def _by_name():
+    return dataclasses.field(default_factory=collections.Counter)
+
+
 @dataclasses.dataclass
 class Counters:
-    launches: collections.Counter = dataclasses.field(default_factory=collections.Counter)
-    array_operations: collections.Counter = dataclasses.field(default_factory=collections.Counter)
+    launches: collections.Counter = _by_name()
+    array_operations: collections.Counter = _by_name()
+    shared_atomics: collections.Counter = _by_name()
+    bank_conflicts: collections.Counter = _by_name()
     synchronisations: int = 0
     bytes_to_host: int = 0
     bytes_to_device: int = 0
-    shared_atomics: int = 0
-    bank_conflicts: int = 0
     device_bytes: int = 0
     peak_device_bytes: int = 0
     pinned_bytes: int = 0
