@@ -97,6 +97,8 @@ def cuda_obstacle() -> str | None:
         return obstacle
     import cupy
 
+    if (cards := gpu_capabilities()) and (obstacle := _first_launch_obstacle(max(cards))):
+        return obstacle
     try:
         return None if cupy.cuda.runtime.getDeviceCount() else "no GPU is visible"
     except cupy.cuda.runtime.CUDARuntimeError as error:
