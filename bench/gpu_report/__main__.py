@@ -8,32 +8,30 @@ import re
 import shutil
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
 
 from bench.gpu_report.running import Clock, Step, Worker, run_commands
-from bench.gpu_report.shapes import SHAPES
+from bench.gpu_report.shapes import SHAPES, SOURCES
 from bench.gpu_report.writing import Report
 
-_CHECKS_SECONDS = 110
-_NEEDS_NO_GPU = "emulator", "compilation", "faults", "budgets", "detection", "report"
+_CHECKS_SECONDS = 150
+_NEEDS_NO_GPU = "emulator", "compilation", "faults", "budgets", "report"
 
 
 def commands(emulated: bool) -> dict[str, list[str] | None]:
     """The checks that are not timed, and so run side by side. None is a missing tool."""
     pytest = [sys.executable, "-m", "pytest", "-v", "--tb=short", "-p", "no:cacheprovider"]
+    pytest += ["-p", "bench.gpu_report.skipping"]
     if emulated:
         return {"tests": [*pytest, "tests/backends/test_same_model.py", "-k", "cuda and row"]}
     pytest += ["-k", "cuda and not numba", "-n", str(max(1, (os.cpu_count() or 1) // 3))]
     core = ["tests/cuda", "tests/backends/test_same_model.py"]
     found: dict[str, list[str] | None] = {
         "tests": [*pytest, *core, *(f"--ignore=tests/cuda/test_{n}.py" for n in _NEEDS_NO_GPU)],
-        # Some of these files import optional packages; the log names those that could not load.
-        "other-tests": [
-            *pytest,
-            *("tests", "--continue-on-collection-errors"),
-            *(f"--ignore={path}" for path in core),
-        ],
+        "other-tests": [*pytest, "tests", *(f"--ignore={path}" for path in core)],
+        "selftest": [sys.executable, "-m", "gpuboost", "selftest"],
     }
     sanitizer = shutil.which("compute-sanitizer")
     for tool in ("memcheck", "racecheck"):
@@ -45,24 +43,26 @@ def commands(emulated: bool) -> dict[str, list[str] | None]:
 
 def steps() -> Iterator[Step]:
     """The most important first, since the time may run out."""
-    for shape, source in product(SHAPES, ("device", "host")):
+    for shape, source in product(SHAPES, SOURCES):
         yield Step("fit", (shape, 6, 100, source))
     yield Step("descent")
     for kind, shape in product(("kernels", "identical"), SHAPES):
         yield Step(kind, (shape,))
     yield Step("every_kernel")
     for kind, shape in product(("predict", "shap"), SHAPES):
-        yield Step(kind, (shape, 6))
+        yield Step(kind, (shape, 6, 100))
     for shape in SHAPES:
         yield Step("fit", (shape, 10, 100, "device"))
-        yield Step("predict", (shape, 10))
-        yield Step("shap", (shape, 10))
+        yield Step("predict", (shape, 10, 100))
+        yield Step("shap", (shape, 10, 100))
         yield Step("memory", (shape, 6, "device"))
-    for shape, (depth, source) in product(SHAPES, [(10, "device"), (6, "host")]):
+    for shape, (depth, source) in product(SHAPES, [(10, "device"), (6, "host"), (10, "host")]):
         yield Step("memory", (shape, depth, source))
-    rest = (6, 500, "device"), (10, 100, "host"), (6, 500, "host"), (10, 500, "device")
-    for case, shape in product((*rest, (10, 500, "host")), SHAPES):
-        yield Step("fit", (shape, *case), 120)
+    for shape in SHAPES:
+        yield Step("fit", (shape, 10, 100, "host"))
+    for depth, shape in product((6, 10), SHAPES):
+        yield from (Step("fit", (shape, depth, 500, source), 120) for source in SOURCES)
+        yield from (Step(kind, (shape, depth, 500), 120) for kind in ("predict", "shap"))
 
 
 def main() -> int:
@@ -83,8 +83,12 @@ def main() -> int:
         report.add("machine", worker.run(Step("machine"), clock))
         if not report.failures:
             limit = clock.left() if options.dry_run else min(_CHECKS_SECONDS, clock.left())
-            for name, result in run_commands(checks, options.out, limit):
-                report.add(name, result)
+            used = tuple(shape for shape in SHAPES if any(shape in s.arguments for s in todo))
+            with ThreadPoolExecutor(1) as meanwhile:
+                prepared = meanwhile.submit(worker.run, Step("prepare", used, limit), clock)
+                for name, result in run_commands(checks, options.out, limit):
+                    report.add(name, result)
+            report.add("prepare", prepared.result())
             for step in todo:
                 if clock.left() > 0:
                     report.add(step.name, worker.run(step, clock))

@@ -7,7 +7,8 @@ import json
 import os
 import platform
 from collections.abc import Callable, Iterator
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
@@ -23,7 +24,8 @@ from bench.gpu_report.tour import kernel_names, launch_every_kernel
 Rows = Iterator[dict[str, Any]]
 
 _WARM_UP_ROWS, _SHAP_ROWS = 40_000, 10_000
-_fitted: dict[tuple[str, int], dict[str, Any]] = {}  # 100-tree models, by shape and depth
+_TARGETS = {"s": 2, "MB": 1}  # the least that XGBoost's figure should be, as a multiple of ours
+_fitted: dict[tuple[str, int, int, str], Any] = {}  # by shape, depth, trees and library
 
 
 def _ours(depth: int, trees: int) -> Any:
@@ -39,7 +41,15 @@ def _peer(depth: int, trees: int) -> Any:
     return xgboost.XGBClassifier(n_estimators=trees, max_depth=depth, device="cuda")
 
 
-_LIBRARIES = {"gpuboost": _ours} | ({"xgboost": _peer} if find_spec("xgboost") else {})
+@cache
+def _peer_obstacle() -> str | None:
+    if find_spec("xgboost") is None:
+        return "not installed"
+    built_for_cuda = import_module("xgboost").build_info()["USE_CUDA"]
+    return None if built_for_cuda or shapes.emulated else "built without CUDA"
+
+
+_MAKERS = {"gpuboost": _ours, "xgboost": _peer}
 
 
 @lru_cache(1)
@@ -68,11 +78,13 @@ def _check_device(library: str, model: Any) -> None:
 def _race(row: dict[str, Any], measure: Callable[[str], dict[str, float]], unit: str) -> Rows:
     """One row with each library's figures, and XGBoost's over ours. Ours outlive its failure."""
     try:
-        for library in _LIBRARIES:
+        for library in ["gpuboost"] if _peer_obstacle() else _MAKERS:
             row |= {f"{library} {name}": value for name, value in measure(library).items()}
             cupy.get_default_memory_pool().free_all_blocks()
-        if "xgboost" in _LIBRARIES and row[f"gpuboost {unit}"]:
+        if not _peer_obstacle() and row[f"gpuboost {unit}"]:
             row["ratio"] = row[f"xgboost {unit}"] / row[f"gpuboost {unit}"]
+            if not shapes.emulated:
+                row["target"] = "met" if row["ratio"] >= _TARGETS[unit] else "missed"
     except Exception:
         yield row
         raise
@@ -86,8 +98,17 @@ def machine() -> Rows:
         "CPU cores": os.cpu_count(),
         "Python": platform.python_version(),
         "CuPy": cupy.__version__,
-        "XGBoost": __import__("xgboost").__version__ if "xgboost" in _LIBRARIES else "missing",
+        "NVRTC": ".".join(map(str, cupy.cuda.nvrtc.getVersion())),
+        "XGBoost": _peer_obstacle() or import_module("xgboost").__version__,
     }
+
+
+def prepare(*names: str) -> Rows:
+    """Slow work on the host, done while the checks run: tables, and the CPU backend's compiling."""
+    for shape in names:
+        X, y = shapes.table(shape)[:2]
+        _ours(2, 1).set_params(device="cpu").fit(X[:_WARM_UP_ROWS], y[:_WARM_UP_ROWS])
+        yield {"table": shape, "rows": len(X), "features": X.shape[1], "classes": int(y.max()) + 1}
 
 
 def fit(shape: str, depth: int, trees: int, source: str) -> Rows:
@@ -95,62 +116,66 @@ def fit(shape: str, depth: int, trees: int, source: str) -> Rows:
     data = shapes.table(shape)
 
     def measure(library: str) -> dict[str, float]:
-        make, (X, y) = _LIBRARIES[library], _arrays(shape, source, library)
+        make, (X, y) = _MAKERS[library], _arrays(shape, source, library)
         _check_device(library, make(depth, 2).fit(X[:_WARM_UP_ROWS], y[:_WARM_UP_ROWS]))
         seconds, model = timed(lambda: make(depth, trees).fit(X, y))
         _check_device(library, model)
-        if trees == 100:
-            _fitted.setdefault((shape, depth), {})[library] = model
+        _fitted[shape, depth, trees, library] = model
         loss = log_loss(data.y_test, model.predict_proba(data.X_test))
         return {"s": seconds, "loss": float(loss)}
 
     return _race({"table": shape, "depth": depth, "trees": trees, "from": source}, measure, "s")
 
 
-def _model(shape: str, depth: int, library: str) -> Any:
-    models = _fitted.setdefault((shape, depth), {})
-    if library not in models:
-        models[library] = _LIBRARIES[library](depth, 100).fit(*_arrays(shape, "device", library))
-    _check_device(library, models[library])
-    return models[library]
+def _model(shape: str, depth: int, trees: int, library: str) -> Any:
+    if (key := (shape, depth, trees, library)) not in _fitted:
+        _fitted[key] = _MAKERS[library](depth, trees).fit(*_arrays(shape, "device", library))
+    _check_device(library, _fitted[key])
+    return _fitted[key]
 
 
-def predict(shape: str, depth: int) -> Rows:
+def predict(shape: str, depth: int, trees: int) -> Rows:
     def measure(source: str, library: str) -> dict[str, float]:
-        model, X = _model(shape, depth, library), _arrays(shape, source, library)[0]
-        model.predict_proba(X[:_WARM_UP_ROWS])
-        return {"s": timed(lambda: model.predict_proba(X))[0]}
+        model, X = _model(shape, depth, trees, library), _arrays(shape, source, library)[0]
+        # XGBoost's predict_proba would copy a device's results to the host, and ours does not.
+        call = model.get_booster().inplace_predict if library == "xgboost" else model.predict_proba
+        call(X[:_WARM_UP_ROWS])
+        return {"s": timed(lambda: call(X))[0]}
 
-    for source in ("device", "host") if depth == 6 else ("device",):
-        row = {"table": shape, "depth": depth, "trees": 100, "from": source}
+    for source in shapes.SOURCES:
+        row = {"table": shape, "depth": depth, "trees": trees, "from": source}
         yield from _race(row, partial(measure, source), "s")
 
 
-def shap(shape: str, depth: int) -> Rows:
-    X = shapes.table(shape).X[: _SHAP_ROWS if depth == 6 else _SHAP_ROWS // 5]
+def shap(shape: str, depth: int, trees: int) -> Rows:
+    n_rows = min(_SHAP_ROWS if depth == 6 else _SHAP_ROWS // 5, len(shapes.table(shape).X))
 
-    def measure(library: str) -> dict[str, float]:
-        model = _model(shape, depth, library)
+    def measure(source: str, library: str) -> dict[str, float]:
+        model = _model(shape, depth, trees, library)
+        X = _arrays(shape, source, library)[0][:n_rows]
 
-        def explain(rows: np.ndarray) -> np.ndarray:
+        def explain(rows: Any) -> Any:
             if library == "gpuboost":
                 return model.shap_values(rows)
-            matrix = __import__("xgboost").DMatrix(rows)
+            matrix = import_module("xgboost").DMatrix(rows)
             return model.get_booster().predict(matrix, pred_contribs=True)
 
         first = timed(lambda: explain(X[:8]), patience=0)[0]
         seconds, values = timed(lambda: explain(X))
-        error = np.abs(values.sum(axis=-1) - model.predict(X, output_margin=True)).max()
+        margins = cupy.asnumpy(model.predict(X, output_margin=True))
+        error = np.abs(cupy.asnumpy(values.sum(axis=-1)) - margins).max()
         return {"s": seconds, "first call s": first, "error of sum": float(error)}
 
-    return _race({"table": shape, "depth": depth, "trees": 100, "rows": len(X)}, measure, "s")
+    for source in shapes.SOURCES:
+        row = {"table": shape, "depth": depth, "trees": trees, "rows": n_rows, "from": source}
+        yield from _race(row, partial(measure, source), "s")
 
 
 def memory(shape: str, depth: int, source: str) -> Rows:
     """Beyond the input. Memory that XGBoost kept from earlier steps is not counted against it."""
 
     def measure(library: str) -> dict[str, float]:
-        model, arrays = _LIBRARIES[library](depth, 5), _arrays(shape, source, library)
+        model, arrays = _MAKERS[library](depth, 5), _arrays(shape, source, library)
         return {"MB": peak_bytes(lambda: model.fit(*arrays)) / 1e6}
 
     return _race({"table": shape, "depth": depth, "from": source}, measure, "MB")

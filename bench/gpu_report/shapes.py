@@ -15,6 +15,7 @@ SHAPES = {  # rows, features, classes
     "classes": (500_000, 54, 7),
     "wide": (500_000, 2000, 2),
 }
+SOURCES = "device", "host"  # where a call's arrays lie
 _HELD_OUT, _COLUMNS_AT_ONCE = 20_000, 63
 _EMULATED_SIZE = 200, 6
 

@@ -27,13 +27,14 @@ def launch_every_kernel(rows: int, features: int = 36, depth: int = 4) -> None:
     thin = sparse.csr_array(np.where(full > 1, full, 0))
 
     def trees(kind: Any = gpuboost.GPUBoostRegressor, **parameters: Any) -> Any:
-        return kind(n_estimators=1, max_depth=depth, device="cuda", **parameters)
+        return kind(**{"n_estimators": 1, "max_depth": depth, "device": "cuda"} | parameters)
 
     model = trees(categorical_features=[2], subsample=0.8).fit(X, y)
     model.shap_values(X)
     with mock.patch.object(shap, "_FEWEST_RESIDENT_BLOCKS", 1 << 20):  # as if the tree were deep
         model.shap_values(X)
-    trees(max_bin=400).fit(X, np.where(np.arange(rows) % 200, y, 1e9))
+    trees(max_bin=400, max_depth=7).fit(X, np.where(np.arange(rows) % 200, y, 1e9))
+    trees(n_estimators=16, max_depth=1).fit(X[:50], y[:50]).predict(X[:9])
     trees(objective="reg:absoluteerror", grow_policy="lossguide", max_leaves=4).fit(thin, y)
     trees(gpuboost.GPUBoostClassifier).fit(X, grades).predict_proba(X)
     trees(gpuboost.GPUBoostRanker).fit(X, grades, qid=np.arange(rows) // 150)
