@@ -17,7 +17,7 @@ from tests.conftest import require_cuda
 
 NUMERIC = ["california_housing", "higgs_sample", "letter"]
 AS_THEY_COME = ["adult", "bird_strikes", "lending_club", "flights"]
-_SPLITS = 10
+_SPLITS = 20
 
 
 def _table(name: str) -> tuple[Any, Any, str]:

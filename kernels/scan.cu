@@ -51,9 +51,17 @@ struct Judge {
 
 DEVICE bool is_filled(longlong2 cell) { return (cell.x | cell.y) != 0; }
 
-DEVICE double key_of(const Rules& rules, double g_unit, double h_unit, longlong2 cell) {
-  return level_key(cell.x * g_unit, cell.y * h_unit, rules.reg_lambda, rules.min_child_weight);
-}
+// One node's sums for one categorical feature.
+struct Levels {
+  const longlong2* cells;
+  int n_bins;
+  bool open_ended;
+
+  DEVICE double key(const Rules& rules, double g_unit, double h_unit, int bin) const {
+    const double g = bin == 0 && open_ended ? 0.0 : cells[bin].x * g_unit;
+    return level_key(g, cells[bin].y * h_unit, rules.reg_lambda, rules.min_child_weight);
+  }
+};
 
 // One node's sums for one feature, from which the sibling's may still have to be taken.
 struct Sums {
@@ -135,11 +143,11 @@ DEVICE Level warp_first(Level level) {
 
 // The first level after `last` among bins `first`, `first + stride` and so on.
 DEVICE Level next_level(
-    const Judge& judge, const longlong2* cells, int n_bins, int sign, int first, int stride, Level last) {
+    const Judge& judge, const Levels& levels, int sign, int first, int stride, Level last) {
   Level next = {INFINITE, NO_LEVEL};
-  for (int bin = first; bin < n_bins; bin += stride) {
-    if (!is_filled(cells[bin])) continue;
-    const Level level = {sign * key_of(judge.rules, judge.g_unit, judge.h_unit, cells[bin]), sign * bin};
+  for (int bin = first; bin < levels.n_bins; bin += stride) {
+    if (!is_filled(levels.cells[bin])) continue;
+    const Level level = {sign * levels.key(judge.rules, judge.g_unit, judge.h_unit, bin), sign * bin};
     if (last < level && level < next) next = level;
   }
   return next;
@@ -147,16 +155,17 @@ DEVICE Level next_level(
 
 // Takes levels from each end of their order without sorting them: each lane knows the next among
 // its own bins, and when that one is taken the whole warp finds the lane another.
-DEVICE void scan_sets(Judge& judge, const longlong2* cells, int n_bins) {
-  if (n_bins - 1 < judge.rules.max_cat_to_onehot) {
-    for (int bin = lane_id(); bin < n_bins; bin += WARP) {
+DEVICE void scan_sets(Judge& judge, const Levels& levels) {
+  const longlong2* cells = levels.cells;
+  if (levels.n_bins - 1 < judge.rules.max_cat_to_onehot) {
+    for (int bin = lane_id(); bin < levels.n_bins; bin += WARP) {
       if (is_filled(cells[bin])) judge.consider(cells[bin].x, cells[bin].y, ONE_LEVEL, bin, bin);
     }
     return;
   }
   for (int end = 0; end < 2; ++end) {
     const int sign = 1 - 2 * end;
-    Level own = next_level(judge, cells, n_bins, sign, lane_id(), WARP, {-INFINITE, -NO_LEVEL});
+    Level own = next_level(judge, levels, sign, lane_id(), WARP, {-INFINITE, -NO_LEVEL});
     int64 g = 0, h = 0;
     for (int taken = 0; taken < judge.rules.max_cat_threshold; ++taken) {
       const Level level = warp_first(own);
@@ -166,7 +175,7 @@ DEVICE void scan_sets(Judge& judge, const longlong2* cells, int n_bins) {
       const int order = taken + (end + 2 * (h > judge.h - h)) * ORDER_SPAN;
       judge.consider(g, h, LOWEST_LEVELS + end, bin, order);
       const int first = owner + lane_id() * WARP;
-      const Level next = warp_first(next_level(judge, cells, n_bins, sign, first, WARP * WARP, level));
+      const Level next = warp_first(next_level(judge, levels, sign, first, WARP * WARP, level));
       if (lane_id() == owner) own = next;
     }
   }
@@ -228,7 +237,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, CONSTRAINED ? 4 : 5) scan_
     Judge judge(*rules, tree, node, monotone, feature);
     if (is_drawn(*rules, tree, node, feature) &&
         (!interactions || may_interact(nodes, entry.node, interactions, interaction_words, feature))) {
-      if (by_sets) scan_sets(judge, cells, n_bins);
+      if (by_sets) scan_sets(judge, {cells, n_bins, categorical[feature] == OPEN_ENDED});
       else scan_thresholds(judge, sums, n_bins);
     }
     const uint32 winners = __ballot_sync(ALL_LANES, judge.best.rank == warp_max(judge.best.rank));
@@ -239,7 +248,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, CONSTRAINED ? 4 : 5) scan_
 // A warp for each entry.
 extern "C" __global__ void __launch_bounds__(THREADS) choose_splits(
     const Rules* rules, const Tree* trees, Node* nodes, const Job* jobs, int64 n_jobs,
-    const int64* offsets, const longlong2* histograms, int64 total_bins,
+    const int64* offsets, const uint8* categorical, const longlong2* histograms, int64 total_bins,
     const Candidate* candidates, uint32* sets) {
   for (int64 number = thread_id() / WARP; number < 2 * n_jobs; number += thread_count() / WARP) {
     const Entry entry = entry_of(jobs[number / 2], number % 2);
@@ -270,11 +279,12 @@ extern "C" __global__ void __launch_bounds__(THREADS) choose_splits(
 
     const longlong2* cells = histograms + total_bins * entry.slot + offsets[best.feature];
     const int n_bins = int(offsets[best.feature + 1] - offsets[best.feature]);
-    const double last_key = key_of(*rules, tree.g_unit, tree.h_unit, cells[best.split]);
+    const Levels levels = {cells, n_bins, categorical[best.feature] == OPEN_ENDED};
+    const double last_key = levels.key(*rules, tree.g_unit, tree.h_unit, best.split);
     for (int word = 0; word < rules->set_words; ++word) {
       const int bin = word * WARP + lane_id();
       const bool taken = bin < n_bins && is_filled(cells[bin]) &&
-                         goes_in_set(best.kind, key_of(*rules, tree.g_unit, tree.h_unit, cells[bin]),
+                         goes_in_set(best.kind, levels.key(*rules, tree.g_unit, tree.h_unit, bin),
                                      bin, last_key, best.split);
       const uint32 bits = __ballot_sync(ALL_LANES, taken);
       if (lane_id() == 0) sets[index * rules->set_words + word] = bits;

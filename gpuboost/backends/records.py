@@ -15,6 +15,10 @@ ROUTE = _record(feature=np.int32, left=np.int32, split=np.uint32, kind=np.uint32
 MISSING_LEFT, MISSING_RIGHT, SET_SPLIT = 0, 1, 2
 LEAF_SPLIT = 0x7FFFFFFF
 
+# A categorical feature's flag is 1, or this if its missing bin will mostly hold unseen levels. That
+# bin then sorts in the middle, since the rows that are missing now say little about those.
+OPEN_ENDED = 2
+
 # A node of a growing tree. Nodes 2p - 1 and 2p are siblings, "pair p"; the root alone is pair 0.
 NODE = _record(
     g=np.int64,  # sums of quantised gradients and hessians

@@ -30,7 +30,7 @@ class Binning(NamedTuple):
     """
 
     columns: Array  # (features,) int64: each feature's column in the table
-    categorical: Array  # (features,) uint8
+    categorical: Array  # (features,) uint8: 0, 1 or OPEN_ENDED
     edge_starts: Array  # (features + 1,) int64
     edges: Array  # float64
     offsets: Array  # (features + 1,) int64: each feature's stretch of a histogram

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost.backends import Array, Backend, to_host
+from gpuboost.backends.records import OPEN_ENDED
 from gpuboost.backends.structures import Binning, Bins, SparseBins, Thrift, bin_dtype
 from gpuboost.cluster import ALONE, Cluster
-from gpuboost.data.cuts import MOST_BINS, Tally, level_bins, numeric_edges
+from gpuboost.data.cuts import MOST_BINS, Tally, is_open_ended, level_bins, numeric_edges
 from gpuboost.data.schema import Schema
 from gpuboost.data.table import Table
 from gpuboost.data.tallies import sampled_rows, tally_columns
@@ -142,6 +143,7 @@ class _EdgeLearner:
         self._exact = max_bin is None
         self._n_bins = (max_bin or MOST_BINS) - 1  # one is kept for missing values
         self._categorical = np.array([levels is not None for levels in schema.levels])
+        self._flags = self._categorical.astype(np.uint8)
         self._edges = [np.zeros(0)] * table.n_features
         self._all_rows = sum(self._cluster.gather(self._table.n_rows))
         self._rows, self._row_ids = self._table, row_ids
@@ -149,11 +151,13 @@ class _EdgeLearner:
             kept = np.flatnonzero(to_host(weights != 0))
             self._rows = self._table.subset(kept)
             self._row_ids = kept if row_ids is None else row_ids[kept]
+        self._with_weight = sum(self._cluster.gather(self._rows.n_rows))
 
     def learn(self) -> dict[int, np.ndarray]:
         """Set every column's edges. Return the values of those that may have unseen ones."""
-        with_weight = sum(self._cluster.gather(self._rows.n_rows))
-        size = max(_LEAST_SAMPLE, _SAMPLE_PER_BIN * self._n_bins) * self._all_rows // with_weight
+        size = (
+            max(_LEAST_SAMPLE, _SAMPLE_PER_BIN * self._n_bins) * self._all_rows // self._with_weight
+        )
         if self._exact or size >= self._all_rows:
             self.learn_from_all_rows(np.arange(self._table.n_features))
             return {}
@@ -180,6 +184,8 @@ class _EdgeLearner:
     def _set(self, column: int, tally: Tally) -> None:
         if (levels := self._schema.levels[column]) is not None:
             self._edges[column] = level_bins(tally, len(levels))
+            if is_open_ended(tally, self._with_weight):
+                self._flags[column] = OPEN_ENDED
         elif self._exact and len(tally.values) > self._n_bins:
             name = column if self._schema.names is None else repr(self._schema.names[column])
             raise ValueError(
@@ -190,4 +196,4 @@ class _EdgeLearner:
             self._edges[column] = numeric_edges(tally, self._n_bins)
 
     def binning(self) -> Binning:
-        return make_binning(np.arange(len(self._edges)), self._categorical, self._edges)
+        return make_binning(np.arange(len(self._edges)), self._flags, self._edges)

@@ -9,6 +9,7 @@ import numpy as np
 from gpuboost.backends.portable import LARGEST
 
 MOST_BINS = 1 << 16
+_FEW_LEVELS = 128  # up to here, the sets from both ends of their order take in every level
 
 
 class Tally(NamedTuple):
@@ -95,6 +96,14 @@ def _quantile_places(counts: np.ndarray, n_bins: int) -> np.ndarray:
     running = np.cumsum(np.minimum(counts, share) if n_heavy else counts)
     places = np.minimum(running.searchsorted(_bin_ends(share, n_bins)), len(counts) - 2)
     return places if (places[1:] > places[:-1]).all() else np.unique(places)
+
+
+def is_open_ended(tally: Tally, n_rows: int) -> bool:
+    """Whether later rows will have an unseen level more often than none.
+
+    The share of rows whose level occurs once estimates the share of unseen ones (Good-Turing).
+    """
+    return np.count_nonzero(tally.counts == 1) > max(n_rows - tally.counts.sum(), _FEW_LEVELS)
 
 
 def level_bins(tally: Tally, n_levels: int) -> np.ndarray:

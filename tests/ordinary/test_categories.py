@@ -53,3 +53,17 @@ def test_polars_categories_match_by_value():
     y = np.array([PRICE[n] for n in names])
     model = GPUBoostRegressor(**FIT).fit(frame(names, list(PRICE)), y)
     close(model.predict(frame(["plum", "fig"], ["plum", "fig"])), [6.0, 9.0], 0.1)
+
+
+def test_missing_values_are_learned_among_many_recurring_levels():
+    names = np.array([f"level {n % 300}" for n in range(900)] + [None] * 60, object)
+    model = GPUBoostRegressor(**FIT).fit(pd.DataFrame({"name": names}), pd.isna(names) * 10.0)
+    close(model.predict(pd.DataFrame({"name": ["level 7", None]})), [0, 10], 0.1)
+
+
+def test_a_few_missing_values_do_not_speak_for_all_unseen_levels():
+    names = np.array([f"level {n}" for n in range(900)] + [None] * 5, object)
+    y = np.append(generator().normal(size=900), [10.0] * 5)
+    model = GPUBoostRegressor(n_estimators=1, max_depth=1, learning_rate=1)
+    model.fit(pd.DataFrame({"name": names}), y)
+    close(model.predict(pd.DataFrame({"name": ["unseen"]})), [0], 0.5)

@@ -126,7 +126,8 @@ def find_splits(
         "choose_splits",
         blocks_for(2 * n_jobs * WARP, _SCAN_THREADS),
         _SCAN_THREADS,
-        *(*table, *batch, bins.offsets, *histograms, scratch.candidates, growth.sets),
+        *(*table, *batch, bins.offsets, growth.categorical),
+        *(*histograms, scratch.candidates, growth.sets),
     )
 
 

@@ -22,6 +22,7 @@ from gpuboost.backends.records import (
     MISSING_LEFT,
     MISSING_RIGHT,
     ONE_LEVEL,
+    OPEN_ENDED,
     ORDER_BITS,
     ORDER_SPAN,
     SET_SPLIT,
@@ -147,13 +148,14 @@ def scan_thresholds(
 
 
 @inlined
-def _key_of(rules: Any, tree: Any, cells: Array, b: int) -> float:
+def _key_of(rules: Any, tree: Any, cells: Array, flag: int, b: int) -> float:
     g, h = cells[uint64(2 * b)] * tree["g_unit"], cells[uint64(2 * b + 1)] * tree["h_unit"]
+    g = 0.0 if b == 0 and flag == OPEN_ENDED else g
     return gains.level_key(g, h, rules["reg_lambda"], rules["min_child_weight"])
 
 
 @compiled
-def _list_levels(rules: Any, tree: Any, cells: Array, kind: int, running: Array) -> int:
+def _list_levels(rules: Any, tree: Any, cells: Array, flag: int, kind: int, running: Array) -> int:
     """List the levels in the order that sets of this kind take them; return how many."""
     n_bins, levels, keys = len(cells) // 2, running[_BINS], running[_KEYS]
     limit = n_bins if kind == ONE_LEVEL else rules["max_cat_threshold"]
@@ -163,7 +165,7 @@ def _list_levels(rules: Any, tree: Any, cells: Array, kind: int, running: Array)
         if not _is_filled(cells, b):
             continue
         # An integer that sorts as the key does.
-        key = bits_of(_key_of(rules, tree, cells, b))
+        key = bits_of(_key_of(rules, tree, cells, flag, b))
         key = key if key >= 0 else -(key & 0x7FFFFFFFFFFFFFFF)
         key = 0 if kind == ONE_LEVEL else -key if kind == HIGHEST_LEVELS else key
         if count == limit and key >= keys[count - 1]:
@@ -187,6 +189,7 @@ def scan_sets(
     direction: Any,
     cells: Array,
     feature: int,
+    flag: int,
     running: Array,
     best: Any,
 ) -> None:
@@ -196,7 +199,7 @@ def scan_sets(
     zero, one = np.int64(0), np.int64(1)
     for end in range(1 if singly else 2):
         kind = ONE_LEVEL if singly else LOWEST_LEVELS + end
-        count = _list_levels(rules, tree, cells, kind, running)
+        count = _list_levels(rules, tree, cells, flag, kind, running)
         g = h = 0
         for i in range(count):
             g = cells[2 * levels[i]] + (0 if singly else g)
@@ -215,13 +218,15 @@ def scan_sets(
 
 
 @compiled
-def write_set(rules: Any, tree: Any, node: Any, cells: Array, sets: Array, first: int) -> None:
+def write_set(
+    rules: Any, tree: Any, node: Any, cells: Array, flag: int, sets: Array, first: int
+) -> None:
     """Turn the node's winning run of levels into bits, from word `first` on."""
     for word in range(rules["set_words"]):
         sets[first + word] = 0
-    last_key = _key_of(rules, tree, cells, node["split"])
+    last_key = _key_of(rules, tree, cells, flag, node["split"])
     for b in range(len(cells) // 2):
-        key = _key_of(rules, tree, cells, b)
+        key = _key_of(rules, tree, cells, flag, b)
         taken = gains.goes_in_set(node["kind"], key, b, last_key, node["split"])
         sets[first + (b >> 5)] |= (taken & _is_filled(cells, b)) << (b & 31)
     node["split"], node["kind"] = first, SET_SPLIT

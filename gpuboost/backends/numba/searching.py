@@ -127,7 +127,8 @@ def _scan_group(
                 continue
             direction = _direction(directions, feature)
             if categorical is not None and categorical[feature]:
-                scan_sets(rules, tree, node, terms, direction, cells, feature, running, best)
+                flag = categorical[feature]
+                scan_sets(rules, tree, node, terms, direction, cells, feature, flag, running, best)
             else:
                 scan_thresholds(rules, tree, node, terms, direction, cells, feature, running, best)
 
@@ -261,10 +262,10 @@ def _search(
             node["gain"] = float_of(best["rank"] >> ORDER_BITS << ORDER_BITS)
             node["feature"], node["split"], node["kind"] = feature, best["split"], best["kind"]
             node["left_g"], node["left_h"] = best["left_g"], best["left_h"]
-            if sets is not None and best["kind"] >= LOWEST_LEVELS:
+            if categorical is not None and best["kind"] >= LOWEST_LEVELS:
                 cells = histograms[slot, 2 * bins.offsets[feature] : 2 * bins.offsets[feature + 1]]
                 first = (np.int64(tree) * nodes.shape[1] + index) * rules[0]["set_words"]
-                write_set(rules[0], trees[tree], node, cells, sets, first)
+                write_set(rules[0], trees[tree], node, cells, categorical[feature], sets, first)
 
 
 def _bound_search(growth: Growth) -> Formula:

@@ -16,6 +16,7 @@ from gpuboost.backends.records import (
     MISSING_LEFT,
     MISSING_RIGHT,
     ONE_LEVEL,
+    OPEN_ENDED,
     ORDER_BITS,
     ORDER_SPAN,
     SET_SPLIT,
@@ -58,18 +59,22 @@ def _thresholds(
     yield _Candidates(MISSING_LEFT, feature[some], split, 2 * ORDER_SPAN - split, left_g, left_h)
 
 
-def _levels(growth: Growth, tree: int, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _levels(
+    growth: Growth, tree: int, cells: np.ndarray, feature: int
+) -> tuple[np.ndarray, np.ndarray]:
     """The bins that have rows, the missing one among them, and their sorting keys."""
     levels = np.flatnonzero(cells[:, 0] | cells[:, 1])
     g = cells[levels, 0] * growth.trees[tree]["g_unit"]
     h = cells[levels, 1] * growth.trees[tree]["h_unit"]
+    if growth.categorical[feature] == OPEN_ENDED:
+        g[levels == 0] = 0
     rules = growth.rules[0]
     return levels, gains.level_key(g, h, rules["reg_lambda"], rules["min_child_weight"])
 
 
 def _sets(growth: Growth, tree: int, cells: np.ndarray, feature: int) -> Iterator[_Candidates]:
     rules = growth.rules[0]
-    levels, keys = _levels(growth, tree, cells)
+    levels, keys = _levels(growth, tree, cells, feature)
     if len(cells) - 1 < rules["max_cat_to_onehot"]:
         yield _Candidates(
             ONE_LEVEL, np.full(len(levels), feature), levels, levels, *cells[levels].T
@@ -105,7 +110,7 @@ def _ranks(growth: Growth, tree: int, index: int, candidates: _Candidates) -> np
 
 def _write_set(growth: Growth, tree: int, index: int, cells: np.ndarray) -> None:
     node, words = growth.nodes[tree, index], growth.rules[0]["set_words"]
-    levels, keys = _levels(growth, tree, cells)
+    levels, keys = _levels(growth, tree, cells, node["feature"])
     last_key = keys[np.searchsorted(levels, node["split"])]
     bits = np.zeros(32 * words, bool)
     bits[levels] = gains.goes_in_set(node["kind"], keys, levels, last_key, node["split"])
