@@ -17,7 +17,7 @@ from gpuboost.backends.numba.intrinsics import add_pair, prefetch
 from gpuboost.backends.numba.layouts import by_layout, first_entry_from
 from gpuboost.backends.numba.scratch import PACKED_STRIDE
 
-_AHEAD = 20  # rows to prefetch
+_AHEAD = 48  # rows to prefetch
 _LARGEST_PACKED = 1 << 22
 _PACKED_CAPACITY = (1 << 31) - _LARGEST_PACKED
 _ROWS_PER_BIN_TO_PACK = 4
@@ -59,6 +59,7 @@ def _add_dense(
     for i in range(len(rows)):
         coming = rows[min(uint64(i + _AHEAD), last)]
         prefetch(table, coming * width)
+        prefetch(table, (coming + 1) * width - 1)  # a row may end in the next cache line
         prefetch(gradients, 2 * coming)
         found = table[rows[i]]
         g, h = gradients[uint64(2 * rows[i])], gradients[uint64(2 * rows[i] + 1)]
@@ -91,7 +92,7 @@ def _add_sparse(
     first, stop, last = offsets[0], offsets[-1], uint64(len(rows) - 1)
     for i in range(len(rows)):
         prefetch(bins.row_starts, rows[min(uint64(i + _AHEAD), last)])
-        soon = rows[min(uint64(i + _AHEAD // 4), last)]
+        soon = rows[min(uint64(i + _AHEAD // 8), last)]
         prefetch(bins.cells, bins.row_starts[soon])
         prefetch(gradients, 2 * soon)
         row = rows[i]

@@ -15,7 +15,7 @@ from gpuboost.backends.structures import GROUP_WIDTH, Bins, DenseBins, Growth
 
 # Not 256, or the same bin of every feature would fall in the same few cache sets.
 PACKED_STRIDE = 264
-_CACHED_BINS = 1 << 14
+_CACHED_BINS, _BINS_FOR_ONE_TASK = 1 << 14, 1 << 13
 _MOST_PARTIAL_BINS = 1 << 17
 
 
@@ -56,6 +56,7 @@ def _buffers(bins: Bins, growth: Growth) -> Scratch:
     else:  # groups that fit the cache, unless finding them in each row would cost more
         per_row = len(bins.cells) // len(bins.row_starts)
         wanted = max(min(offsets[-1] // _CACHED_BINS + 1, per_row // 64), 2 * workers)
+        wanted = 1 if offsets[-1] <= _BINS_FOR_ONE_TASK else wanted
         group_starts = np.unique(np.searchsorted(offsets, np.linspace(0, offsets[-1], wanted + 1)))
     partial_bins = np.diff(offsets[group_starts]).max()
     if partial_bins > _MOST_PARTIAL_BINS:  # too large to copy, so its rows are never shared out
