@@ -5,12 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
+from functools import wraps
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from gpuboost.data.cuts import MOST_BINS
+
+_Kind = TypeVar("_Kind")
 
 
 class Rule(NamedTuple):
@@ -91,6 +94,23 @@ def _unset(default: Any, rule: Rule = _ANYTHING) -> Any:
     return field(default=None, metadata={"default": default, "rule": rule})
 
 
+def _accepting_lambda(kind: type[_Kind]) -> type[_Kind]:
+    """XGBoost's `lambda` is a Python keyword, so it arrives through ** and cannot be a field."""
+    initialise = kind.__init__
+
+    @wraps(initialise)
+    def with_lambda(self: _Kind, **values: Any) -> None:
+        if "lambda" in values:
+            if values.get("reg_lambda") is not None:
+                raise ValueError("lambda is another name for reg_lambda; set only one of them")
+            values["reg_lambda"] = values.pop("lambda")
+        initialise(self, **values)
+
+    kind.__init__ = with_lambda  # type: ignore[method-assign, assignment]
+    return kind
+
+
+@_accepting_lambda
 @dataclass(kw_only=True, repr=False, eq=False)
 class Parameters:
     n_estimators: Any = field(

@@ -92,3 +92,10 @@ def test_a_metric_may_use_another_objectives_parameter(data):
     assert (
         gentle.evals_result()["validation_0"]["mphe"] < steep.evals_result()["validation_0"]["mphe"]
     )
+
+
+def test_lambda_is_reg_lambda():
+    model = gpuboost.XGBRegressor(**{"lambda": 7})
+    assert model.get_params()["reg_lambda"] == 7
+    with pytest.raises(ValueError, match="only one of them"):
+        gpuboost.XGBRegressor(reg_lambda=1, **{"lambda": 7})
