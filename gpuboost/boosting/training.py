@@ -33,18 +33,22 @@ from gpuboost.data.examples import Examples
 def train(task: Task, watch: Watch | None = None) -> Outcome:
     watch = watch or Watch()
     with backends.use(task.settings.device, task.settings.n_jobs) as backend:
-        others = {name: _within_reach(backend, own) for name, own in task.evaluations.items()}
-        task = replace(task, train=_within_reach(backend, task.train), evaluations=others)
+        task = within_reach(backend, task)
         if chooses(task):
             thrift_for_task(backend, task)  # what cannot fit is refused before any trial
         return boost(Training(backend, settle(backend, task, watch.started)), watch)
 
 
-def _within_reach(backend: Backend, examples: Examples) -> Examples:
-    """Arrays on a GPU that the backend does not run on are brought to it."""
-    parts = vars(examples).items()
-    moved = {name: backend.to_device(part) for name, part in parts if is_on_gpu(part)}
-    return replace(examples, **moved) if moved else examples
+def within_reach(backend: Backend, task: Task) -> Task:
+    """Targets, weights and the like are brought from any GPU that the backend does not run on."""
+
+    def brought(examples: Examples) -> Examples:
+        parts = vars(examples).items()
+        moved = {name: backend.to_device(part) for name, part in parts if is_on_gpu(part)}
+        return replace(examples, **moved) if moved else examples
+
+    evaluations = {name: brought(own) for name, own in task.evaluations.items()}
+    return replace(task, train=brought(task.train), evaluations=evaluations)
 
 
 class Training:

@@ -122,7 +122,8 @@ class BoostedEstimator(Explaining, Exporting, XGBoostNames):
             )
         with beside(task.train.targets):
             weighed = blank._weigh(task.settings, task.train, task.cluster)
-        task = replace(task, train=weighed, binned=binned_already(weighed, [given, *evaluations]))
+            binned = binned_already(weighed, [given, *evaluations])
+        task = replace(task, train=weighed, binned=binned)
         watch = Watch(verbose, lambda outcome: blank._snapshot(outcome, task.settings), started)
         self.__dict__ = blank._with(train(task, watch)).__dict__
         return self

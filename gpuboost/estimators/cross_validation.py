@@ -18,8 +18,9 @@ from gpuboost.backends import to_host
 from gpuboost.boosting.loop import Watch, boost
 from gpuboost.boosting.scoreboard import Log, copy_of
 from gpuboost.boosting.stopping import Best
-from gpuboost.boosting.training import Outcome, Task, Training
+from gpuboost.boosting.training import Outcome, Task, Training, within_reach
 from gpuboost.callback import TrainingCheckPoint
+from gpuboost.data.columns import beside
 from gpuboost.data.examples import Examples
 from gpuboost.estimators.arguments import Given
 from gpuboost.estimators.boosted import BoostedEstimator
@@ -87,7 +88,8 @@ def cv(
         raise ValueError("qid is only for GPUBoostRanker; pass it as groups instead")
     settings = whole.settings
     splits = _split(whole.train, folds, groups, blank._is_stratified(), settings.random_state)
-    tasks = [_fold_task(blank, whole, fold, train_scores) for fold in splits]
+    with beside(whole.train.targets):
+        tasks = [_fold_task(blank, whole, fold, train_scores) for fold in splits]
 
     def result_of(outcomes: list[Outcome]) -> CVResult:
         mean, std = (_across(outcomes, summary) for summary in (_mean, _deviation))
@@ -95,7 +97,7 @@ def cv(
         return CVResult(mean, std, models, splits, *(outcomes[0].best or (None, None)))
 
     with backends.use(settings.device, settings.n_jobs) as backend:
-        settled = settle_folds(backend, tasks, started)
+        settled = settle_folds(backend, [within_reach(backend, task) for task in tasks], started)
         run = _InStep([Training(backend, task) for task in settled])
         result = result_of(boost(run, Watch(verbose, result_of, started)))
     tests = [task.evaluations["test"] for task in tasks]

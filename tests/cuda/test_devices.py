@@ -34,6 +34,12 @@ def ranker(place, **parameters):
     return model.fit(place(X), place(LABELS), qid=place(np.arange(90) // 10)).predict(place(X))
 
 
+def cross_validation(place, **parameters):
+    model = gb.GPUBoostClassifier(**parameters)
+    result = gb.cv(model, place(X), place(LABELS), sample_weight=place(WEIGHTS), folds=2)
+    return result.models[0].predict_proba(place(X))
+
+
 def linear(place, device, **tree_parameters):
     full = place(np.nan_to_num(X))
     return gb.LinearRegression(device=device).fit(full, place(LABELS)).predict(full)
@@ -52,6 +58,7 @@ USES = {
     "held-out rows": (classifier, {"labels": LABELS > 0, "validation_fraction": 0.3}),
     "multilabel": (classifier, {"labels": LABELS[:, None] > [0, 1]}),
     "ranker": (ranker, {}),
+    "cv": (cross_validation, {}),
     "linear": (linear, {}),
 }
 
