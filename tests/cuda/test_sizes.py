@@ -5,7 +5,7 @@ tests/backends/test_same_model.py has the sizes that are awkward for every backe
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import gpuboost as gb
@@ -16,11 +16,11 @@ from tests.cuda import emulator
 pytestmark = pytest.mark.usefixtures("cupy")
 
 
-def fitted_alike(X, y, kind=gb.GPUBoostRegressor, **parameters):
+def fitted_alike(X, y, kind=gb.GPUBoostRegressor, arguments=(), **parameters):
     parameters = {"n_estimators": 1} | parameters
     with backends.chosen("numpy"):
-        want = kind(**parameters).fit(X, y).forest_
-    assert_same_forest(kind(**parameters).fit(X, y).forest_, want)
+        want = kind(**parameters).fit(X, y, **dict(arguments)).forest_
+    assert_same_forest(kind(**parameters).fit(X, y, **dict(arguments)).forest_, want)
     return want
 
 
@@ -66,6 +66,31 @@ def test_a_large_card_cuts_nodes_and_groups_between_blocks(emulated, seed):
             fitted_alike(*classes(2500, 33, 3), gb.GPUBoostClassifier, max_depth=2)
         finally:
             backends.load("cuda").launching._card.cache_clear()
+
+
+@pytest.mark.parametrize("objective", ["rank:ndcg", "rank:pairwise"])
+def test_queries_around_a_warp_and_a_tile(objective):
+    sizes = [1, 31, 33, 128, 129, 300]
+    X, grades = classes(sum(sizes), 3, 4)
+    options = {"objective": objective, "n_estimators": 2, "max_depth": 2}
+    fitted_alike(X, grades, gb.GPUBoostRanker, {"group": sizes}, **options)
+
+
+@pytest.mark.parametrize("max_depth", [2, 9])  # whose leaves take digits of eight and four bits
+def test_quantiles_of_few_and_many_leaves(max_depth):
+    X, y = numbers(300, 2)
+    options = {"objective": "reg:quantileerror", "quantile_alpha": [0.2, 0.9]}
+    weights = {"sample_weight": np.arange(300) % 4 * 0.7}
+    fitted_alike(X, y, arguments=weights, max_depth=max_depth, **options)
+
+
+@pytest.mark.parametrize("n_rows", [8, 65])  # the deeper tree is too much for shared memory
+def test_shap_values_of_a_shallow_and_a_deep_tree(n_rows):
+    X = np.arange(float(n_rows))[:, None]
+    with backends.chosen("numpy"):
+        model = gb.GPUBoostRegressor(n_estimators=1, max_depth=0, reg_lambda=0)
+        want = model.fit(X, 3 ** X[:, 0]).shap_values(X)
+    assert_allclose(model.shap_values(X), want, rtol=0, atol=1e-9 * np.abs(want).max())
 
 
 TABLES = {

@@ -70,6 +70,7 @@ cupy = _module(
         **_from(functions, "array asarray asnumpy empty empty_like from_dlpack get_array_module"),
         **_from(launch, "RawKernel RawModule"),
         "__version__": real_cupy.__version__,
+        "_environment": real_cupy._environment,  # the real NVRTC wrapper finds its library with it
         "asanyarray": functions.asarray,
         "ndarray": arrays.ndarray,
         "ufunc": functions.ufunc,
