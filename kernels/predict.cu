@@ -28,6 +28,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) add_trees(
   uint32* const own = staged + threadIdx.x;
 
   for (int64 row = thread_id(); row < n_rows; row += thread_count()) {
+#pragma unroll 2  // further copies spill on some cards
     for (int load = 0; load < int(staged_groups) * LOADS_PER_GROUP; ++load) {
       const Bin* group_row = bin_data + (load / LOADS_PER_GROUP * n_rows + row) * GROUP_WIDTH;
       const uint4 words = __ldg(reinterpret_cast<const uint4*>(group_row) + load % LOADS_PER_GROUP);

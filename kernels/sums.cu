@@ -20,7 +20,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) log_sum_exp(
 }
 
 // Cuts each scaled value into integers and adds those up.
-extern "C" __global__ void __launch_bounds__(THREADS) sum_limbs(
+extern "C" __global__ void __launch_bounds__(THREADS, 4) sum_limbs(
     const double* values, int64 count, double scale, int64* totals) {
   int64 sums[LIMBS] = {};
   for (int64 index = thread_id(); index < count; index += thread_count()) {
