@@ -84,7 +84,7 @@ def test_quantiles_of_few_and_many_leaves(max_depth):
     fitted_alike(X, y, arguments=weights, max_depth=max_depth, **options)
 
 
-@pytest.mark.parametrize("n_rows", [8, 65])  # the deeper tree is too much for shared memory
+@pytest.mark.parametrize("n_rows", [8, 65])  # the deeper tree outgrows a T4's shared memory
 def test_shap_values_of_a_shallow_and_a_deep_tree(n_rows):
     X = np.arange(float(n_rows))[:, None]
     with backends.chosen("numpy"):
