@@ -230,8 +230,8 @@ def _descent_figures(X: Any, steps: int) -> dict[str, float]:
     y, spare, theta = X.sum(axis=1), cupy.empty_like(X), X[0].copy()
 
     def descend(count: int) -> None:
-        options = {"learning_rate": 1e-3, "max_iter": count, "tol": 0, "device": "cuda"}
-        gpuboost.LinearRegression("gd", **options).fit(X, y)
+        model = gpuboost.LinearRegression("gd", learning_rate=1e-3, max_iter=count, tol=0)
+        model.set_params(device="cuda").fit(X, y)
 
     def seconds_each(operation: Callable[[], Any]) -> float:
         def repeat() -> None:

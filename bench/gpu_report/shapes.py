@@ -31,7 +31,7 @@ def table(shape: str) -> Split:
 
     def fill(first: int) -> np.ndarray:
         columns = X[:, first : first + _COLUMNS_AT_ONCE]
-        columns[...], labels = generated(*columns.shape, classes, seed=first)
+        columns[...], labels = generated(len(X), columns.shape[1], classes, seed=first)
         return labels
 
     with ThreadPoolExecutor(12) as pool:

@@ -15,7 +15,7 @@ from gpuboost.backends.gpu_sizes import bin_shapes
 from gpuboost.backends.structures import GROUP_WIDTH, Binning, Bins, DenseBins, Thrift
 
 _THREADS, _TILE_ROWS = 256, 64
-BIN_TYPES = [np.dtype(np.uint8), np.dtype(np.uint16), np.dtype(np.uint32)]
+BIN_TYPES: list[np.dtype] = [np.dtype(np.uint8), np.dtype(np.uint16), np.dtype(np.uint32)]
 
 _BINNING = {
     (np.dtype(value), bins): Variant(
