@@ -84,7 +84,8 @@ def array_module(array: Array) -> ModuleType:
 
 
 def to_host(array: Array) -> np.ndarray:
-    return array.get() if is_on_gpu(array) else array
+    """Anything that is not on a GPU comes back as it is."""
+    return load("cuda").view_of(array).get() if is_on_gpu(array) else array
 
 
 def placed_like(array: Array, example: Array) -> Array:

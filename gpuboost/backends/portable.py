@@ -40,7 +40,8 @@ def _primitive(function: Formula) -> Formula:
 
 @_primitive
 def where(condition: Number, if_true: Number, if_false: Number) -> Number:
-    return np.where(condition, if_true, if_false)[()]
+    chosen: Number = np.where(condition, if_true, if_false)
+    return chosen[()]
 
 
 @_primitive

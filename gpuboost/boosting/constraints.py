@@ -55,6 +55,7 @@ def interaction_groups(constraints: Any, schema: Schema) -> np.ndarray | None:
         return None
     if not np.iterable(groups) or any(isinstance(g, str) or not np.iterable(g) for g in groups):
         raise ValueError(f"{name} must be a list of lists of columns, not {constraints!r}")
+    groups = list(groups)
     bits = np.zeros((schema.n_features, -(-len(groups) // 64)), np.uint64)
     for number, group in enumerate(groups):
         for key in group:

@@ -46,7 +46,7 @@ def _checks() -> Iterator[_Check]:
     yield _Check("classes", trees(gpuboost.GPUBoostClassifier), X, labels, "predict_proba")
     yield _Check("SHAP values", trees(max_depth=4), X[:500], y[:500], "shap_values", _ROUNDING)
     for solver in ("normal", "gd", "sgd"):
-        limits = {} if solver == "normal" else {"max_iter": 3, "tol": 0}
+        limits: dict[str, Any] = {} if solver == "normal" else {"max_iter": 3, "tol": 0}
         model = gpuboost.LinearRegression(solver, **limits)
         yield _Check(f"linear, {solver}", model, full, y, "predict", _ROUNDING)
 

@@ -16,7 +16,7 @@ from distributed import Worker
 from distributed.comm import Comm, connect
 from distributed.protocol import to_serialize
 
-from gpuboost.dask.hypercube import Message, neighbours
+from gpuboost.hypercube import Message, neighbours
 
 _HEARTBEAT, _GOODBYE = "heartbeat", "goodbye"
 _BEATS_IN_TIMEOUT = 10
@@ -133,7 +133,8 @@ class Links:
 def links_of(worker: Worker, name: str) -> Links:
     if name not in worker.handlers:
         raise WorkerLostError(f"the fit had failed before {worker.address} could start on it")
-    return worker.handlers[name].__self__
+    accept: Any = worker.handlers[name]
+    return accept.__self__
 
 
 # What the client runs on the workers, in this order.

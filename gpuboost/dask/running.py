@@ -14,7 +14,6 @@ import dask.config
 from dask.utils import parse_timedelta
 from distributed import Client, Future, get_worker, secede, wait
 
-from gpuboost.dask.hypercube import Hypercube
 from gpuboost.dask.links import (
     WorkerLostError,
     abandon_links,
@@ -22,6 +21,7 @@ from gpuboost.dask.links import (
     links_of,
     open_links,
 )
+from gpuboost.hypercube import Hypercube
 
 _DEFAULT_TIMEOUT = "20s"
 _POLL_SECONDS = 0.5

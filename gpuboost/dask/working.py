@@ -34,7 +34,7 @@ def fit_boosted(
     for outline, arguments in zip(outlines, holding, strict=True):
         if outline.X not in shares:
             shares[outline.X] = Share(arguments["X"], cluster)
-        sets.append(outline._replace(**arguments | {"X": shares[outline.X]}))
+        sets.append(outline._replace(**arguments)._replace(X=shares[outline.X]))
     return model._fit(sets[0], sets[1:], verbose or 0, xgb_model)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from gpuboost.backends import Array, as_gpu_array, is_on_gpu, to_host
+from gpuboost.backends import Array, is_on_gpu, to_host
 from gpuboost.cluster import ALONE, Cluster
 from gpuboost.data.containers import MAX_ROWS, as_array, open_frame
 from gpuboost.data.encoding import origin_of
@@ -189,7 +189,7 @@ def joined_values(parts: list[np.ndarray]) -> np.ndarray:
 
 def _copied(values: Any, n_rows: int, name: str) -> np.ndarray:
     """A copy, since a view would keep its whole batch alive."""
-    array = to_host(as_gpu_array(values)) if is_on_gpu(values) else as_array(values, name)
+    array = as_array(to_host(values), name)
     if array.shape[:1] != (n_rows,):
         raise ValueError(f"{name} has shape {array.shape}, but its X has {n_rows} rows")
     return array.copy()

@@ -165,7 +165,9 @@ class _EdgeLearner:
         numeric, guessed = np.flatnonzero(~self._categorical), {}
         unsure = self._categorical.copy()
         for column, tally in zip(
-            numeric, tally_columns(sample, numeric, self._cluster, self._n_bins), strict=True
+            numeric.tolist(),
+            tally_columns(sample, numeric, self._cluster, self._n_bins),
+            strict=True,
         ):
             if len(tally.values) <= self._n_bins:
                 if self._table.sparse or not len(tally.values):

@@ -103,7 +103,8 @@ def is_open_ended(tally: Tally, n_rows: int) -> bool:
 
     The share of rows whose level occurs once estimates the share of unseen ones (Good-Turing).
     """
-    return np.count_nonzero(tally.counts == 1) > max(n_rows - tally.counts.sum(), _FEW_LEVELS)
+    missing_rows = n_rows - int(tally.counts.sum())
+    return int(np.count_nonzero(tally.counts == 1)) > max(missing_rows, _FEW_LEVELS)
 
 
 def level_bins(tally: Tally, n_levels: int) -> np.ndarray:

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import ClassifierMixin
 
 from gpuboost import backends
 from gpuboost.backends import Array, array_module, is_on_gpu, placed_like, to_host
@@ -19,6 +18,7 @@ from gpuboost.data.targets import encode_labels, learn_labels, numeric_targets
 from gpuboost.estimators.arguments import Given
 from gpuboost.estimators.boosted import BoostedEstimator
 from gpuboost.estimators.predicting import IterationRange, rows_first
+from gpuboost.estimators.scoring import Classifier
 from gpuboost.estimators.sharing import label_specimens
 from gpuboost.model.json_values import labels_from_json, labels_to_json
 
@@ -36,7 +36,7 @@ def _class_totals(codes: Array, weights: Array, n_classes: int, cluster: Cluster
     return np.array([exact_sum(backend, own, cluster) for own in groups])
 
 
-class GPUBoostClassifier(ClassifierMixin, BoostedEstimator):
+class GPUBoostClassifier(Classifier, BoostedEstimator):
     """Gradient-boosted trees for labels of any type. See docs/parameters.md.
 
     A `y` of several 0/1 columns is a multilabel target.

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from sklearn.base import RegressorMixin
 
 from gpuboost.backends import Array
 from gpuboost.boosting.objectives import LOSSES
@@ -16,11 +15,12 @@ from gpuboost.data.targets import numeric_targets
 from gpuboost.estimators.boosted import BoostedEstimator
 from gpuboost.estimators.intervals import Intervals
 from gpuboost.estimators.predicting import IterationRange, rows_first
+from gpuboost.estimators.scoring import Regressor
 
 _OBJECTIVES = [name for name in LOSSES if name.startswith(("reg:", "count:", "binary:"))]
 
 
-class GPUBoostRegressor(RegressorMixin, Intervals, BoostedEstimator):
+class GPUBoostRegressor(Regressor, Intervals, BoostedEstimator):
     """Gradient-boosted trees for one or several numeric targets. See docs/parameters.md."""
 
     def _read_targets(self, y: Any, n_rows: int, name: str, learn: bool) -> Array:

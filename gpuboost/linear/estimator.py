@@ -8,7 +8,6 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
@@ -23,6 +22,7 @@ from gpuboost.data.targets import numeric_targets, row_weights
 from gpuboost.estimators.base import Estimator
 from gpuboost.estimators.exporting import LinearExporting
 from gpuboost.estimators.intervals import Intervals
+from gpuboost.estimators.scoring import Regressor
 from gpuboost.linear.columns import in_callers_units, refuse_categories, refuse_non_finite
 from gpuboost.linear.descent import Limits, Progress, SGDSettings, solve_gd, solve_sgd
 from gpuboost.linear.normal import solve_normal
@@ -45,7 +45,7 @@ def _is_sgd(model: LinearRegression) -> bool:
     return True
 
 
-class LinearRegression(RegressorMixin, Intervals, LinearExporting, Estimator):
+class LinearRegression(Regressor, Intervals, LinearExporting, Estimator):
     """Least squares, with an optional ridge penalty, on the GPU or the CPU.
 
     Parameters

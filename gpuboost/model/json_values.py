@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.backends import as_gpu_array, is_on_gpu, to_host
+from gpuboost.backends import is_on_gpu, to_host
 from gpuboost.data.values import level_of, shown
 
 LONGEST_LIST = 1 << 16  # longer arrays are written as bytes, which is ten times as fast
@@ -122,7 +122,7 @@ def _is_foreign(value: Any) -> bool:
 def to_json(value: Any) -> Any:
     """Any value as strict JSON. What JSON lacks becomes an object with a "type"."""
     if is_on_gpu(value):
-        value = to_host(as_gpu_array(value))
+        value = to_host(value)
     if isinstance(value, (np.ndarray, np.generic)) and value.dtype.kind in "biufMmUSTO":
         return _numpy_to_json(value)
     if isinstance(value, enum.Enum):

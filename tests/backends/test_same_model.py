@@ -1,7 +1,5 @@
 """Numba and CUDA grow NumPy's trees, bit for bit, whatever the table and parameters."""
 
-import dataclasses
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +7,7 @@ import scipy.sparse
 
 import gpuboost as gb
 from gpuboost import backends
+from tests.boosting.harness import assert_same_forest
 
 
 def numbers(rows, features, missing=0.1, seed=0):
@@ -90,13 +89,6 @@ CASES = {
     "binary": classification(lambda: classes(3000, 6, 2)),
     "five classes": classification(lambda: classes(2200, 6, 5), max_depth=4),
 }
-
-
-def assert_same_forest(got, want):
-    for field in dataclasses.fields(want):
-        np.testing.assert_array_equal(
-            getattr(got, field.name), getattr(want, field.name), field.name
-        )
 
 
 def outcome(case, **changes):

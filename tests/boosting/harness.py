@@ -1,8 +1,6 @@
 """Scoring given predictions, comparing forests, and a cluster of threads."""
 
 import dataclasses
-import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -11,9 +9,10 @@ from gpuboost.boosting.metrics import make_metrics
 from gpuboost.boosting.objectives import make_objective
 from gpuboost.boosting.parameters import with_defaults
 from gpuboost.boosting.rows import Rows
-from gpuboost.cluster import ALONE, Cluster
+from gpuboost.cluster import ALONE
 from gpuboost.data.examples import Examples
 from gpuboost.data.schema import learn_schema
+from tests.threads import on_threads
 
 
 def columns(values):
@@ -42,33 +41,6 @@ def assert_same_forest(first, second):
         np.testing.assert_array_equal(ours, theirs, field.name)
 
 
-class _Worker(Cluster):
-    def __init__(self, rank, board, barrier):
-        self.rank, self.size, self._board, self._barrier = rank, len(board), board, barrier
-
-    def gather(self, item):
-        self._board[self.rank] = item
-        self._barrier.wait()
-        items = list(self._board)
-        self._barrier.wait()
-        return items
-
-    def sum(self, array):
-        return backends.placed_like(sum(self.gather(backends.to_host(array).copy())), array)
-
-
 def on_cluster(parts, work):
     """`work(cluster, part)` for each part, together."""
-    board, barrier = [None] * len(parts), threading.Barrier(len(parts), timeout=60)
-
-    def run(rank):
-        try:
-            return work(_Worker(rank, board, barrier), parts[rank])
-        except threading.BrokenBarrierError:
-            return None  # another worker has the error to report
-        except BaseException:
-            barrier.abort()
-            raise
-
-    with ThreadPoolExecutor(len(parts)) as pool:
-        return list(pool.map(run, range(len(parts))))
+    return on_threads(len(parts), lambda cluster: work(cluster, parts[cluster.rank]))

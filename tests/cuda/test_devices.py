@@ -45,6 +45,17 @@ def linear(place, device, **tree_parameters):
     return gb.LinearRegression(device=device).fit(full, place(LABELS)).predict(full)
 
 
+def from_dataset(place, device, **parameters):
+    rows = gb.Dataset(place(X), place(LABELS), sample_weight=place(WEIGHTS), device=device)
+    return gb.GPUBoostRegressor(**parameters).fit(rows).predict(rows)
+
+
+def scores(place, **parameters):
+    given = place(X), place(LABELS)
+    models = gb.GPUBoostRegressor(**parameters), gb.GPUBoostClassifier(**parameters)
+    return place(np.array([model.fit(*given).score(*given, place(WEIGHTS)) for model in models]))
+
+
 def squared_error(target, margin):
     return margin - target, margin * 0 + 1
 
@@ -60,6 +71,8 @@ USES = {
     "ranker": (ranker, {}),
     "cv": (cross_validation, {}),
     "linear": (linear, {}),
+    "Dataset": (from_dataset, {}),
+    "score": (scores, {}),
 }
 
 

@@ -11,7 +11,7 @@ from gpuboost import backends
 from gpuboost.dask.working import fit_boosted, fit_linear
 from gpuboost.estimators.arguments import Given
 from tests.backends.test_same_model import CASES, assert_same_forest, classes, numbers, with_levels
-from tests.dask.threads import on_threads
+from tests.threads import on_threads
 
 # Four partitions, one of them empty, on three workers, one of which has none.
 BOUNDS, OWNERS = (0, 0.15, 0.15, 0.7, 1), (0, 0, 2, 0)

@@ -1,11 +1,11 @@
 """A small table with everything in it, and exact comparison of models."""
 
-from dataclasses import fields
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
-from numpy.testing import assert_array_equal
+
+from tests.boosting.harness import assert_same_forest
 
 
 def mixed_table(n_rows=400, seed=0):
@@ -28,6 +28,4 @@ def mixed_table(n_rows=400, seed=0):
 
 
 def assert_same_model(first, second):
-    for field in fields(first.forest_):
-        parts = (getattr(model.forest_, field.name) for model in (first, second))
-        assert_array_equal(*parts, err_msg=field.name)
+    assert_same_forest(first.forest_, second.forest_)

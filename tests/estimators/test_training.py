@@ -1,7 +1,5 @@
 """`train(Task(...))` needs no estimator, and its workers stop together."""
 
-from concurrent.futures import ThreadPoolExecutor
-from threading import Barrier
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,26 +10,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from gpuboost import GPUBoostRegressor
 from gpuboost.boosting.parameters import with_defaults
 from gpuboost.boosting.training import Task, train
-from gpuboost.cluster import Cluster
 from gpuboost.data.examples import Examples
 from gpuboost.data.schema import learn_schema
-
-
-class Threads(Cluster):
-    size = 2
-
-    def __init__(self, rank, board, barrier):
-        self.rank, self.board, self.barrier = rank, board, barrier
-
-    def gather(self, item):
-        self.board[self.rank] = item
-        self.barrier.wait()
-        items = list(self.board)
-        self.barrier.wait()
-        return items
-
-    def sum(self, array):
-        return sum(self.gather(array.copy()))
+from tests.threads import on_threads
 
 
 @pytest.mark.parametrize("options", [{}, {"booster": "dart", "rate_drop": 0.5}], ids=str)
@@ -42,16 +23,14 @@ def test_a_stop_on_one_worker_ends_all_with_one_machines_model(data, switch_back
     whole = Examples(table, data.y[None], row_ids=np.arange(300))
     stop = SimpleNamespace(after_iteration=lambda model, epoch, _: model.worker and epoch == 4)
     settings = with_defaults(options | {"n_estimators": 50, "callbacks": [stop]})
-    board, barrier = [None, None], Barrier(2, timeout=10)
 
-    def work(rank):
-        rows, cluster = whole.subset(np.arange(rank, 300, 2)), Threads(rank, board, barrier)
+    def work(cluster):
+        rows = whole.subset(np.arange(cluster.rank, 300, 2))
         return train(Task("reg:squarederror", 1, settings, schema, rows, cluster=cluster))
 
     alone = GPUBoostRegressor(n_estimators=5, **options).fit(data.X, data.y)
-    with ThreadPoolExecutor(2) as pool:
-        for outcome in pool.map(work, range(2)):
-            assert_array_equal(outcome.model.value, alone.forest_.value)
+    for outcome in on_threads(2, work):
+        assert_array_equal(outcome.model.value, alone.forest_.value)
 
 
 def test_dart_keeps_base_margins_on_sparse_rows(each_backend):

@@ -1,8 +1,6 @@
 """What `LinearRegression` promises whichever solver runs."""
 
 import pickle
-import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -12,8 +10,8 @@ from scipy import sparse
 from sklearn.base import clone
 
 from gpuboost import LinearRegression, backends, load_model
-from gpuboost.cluster import Cluster
 from gpuboost.data.schema import Schema
+from tests.threads import on_threads
 
 each_solver = pytest.mark.parametrize("solver", ["normal", "gd", "sgd"])
 
@@ -99,21 +97,6 @@ def test_gpu_input_gives_gpu_predictions(switch_backend, solver):
         assert not any(map(backends.is_on_gpu, vars(model).values()))
 
 
-class Threads(Cluster):
-    def __init__(self, rank, board, barrier):
-        self.rank, self.board, self.barrier, self.size = rank, board, barrier, len(board)
-
-    def gather(self, item):
-        self.board[self.rank] = item
-        self.barrier.wait()
-        items = list(self.board)
-        self.barrier.wait()
-        return items
-
-    def sum(self, array):
-        return sum(self.gather(array.copy()))
-
-
 @pytest.mark.parametrize(("solver", "rtol"), [("normal", 1e-9), ("gd", 1e-9), ("sgd", 1e-2)])
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 def test_workers_agree_with_one_machine(solver, rtol, form):
@@ -122,15 +105,13 @@ def test_workers_agree_with_one_machine(solver, rtol, form):
     model = LinearRegression(solver, max_iter=25, tol=0, n_jobs=1)
     expected = clone(model).fit(X, y, weights).predict(X)
     shares = [slice(0, 0), slice(0, 15), slice(15, 40)]
-    board, barrier = [None] * 3, threading.Barrier(3, timeout=30)
 
-    def work(rank):
-        rows = X[shares[rank]], y[shares[rank]], weights[shares[rank]]
-        limits, cluster = model._checked_limits(), Threads(rank, board, barrier)
+    def work(cluster):
+        own, limits = shares[cluster.rank], model._checked_limits()
+        rows = X[own], y[own], weights[own]
         return clone(model)._fit_rows(Schema(4), *rows, limits, cluster=cluster)
 
-    with ThreadPoolExecutor(3) as pool:
-        models = list(pool.map(work, range(3)))
+    models = on_threads(3, work)
     for each in models:
         assert_array_equal(each.coef_, models[0].coef_)
     assert_allclose(models[0].predict(X), expected, rtol=rtol)

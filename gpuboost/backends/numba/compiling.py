@@ -16,9 +16,10 @@ from numba.extending import register_jitable
 from gpuboost.backends.numba import intrinsics  # noqa: F401  (compiled forms of the primitives)
 from gpuboost.backends.portable import SHARED_FUNCTIONS, Formula
 
+_njit: Any = numba.njit  # whose stubs lack the options for wrappers
 # Without Numba's runtime there is no reference counting for threads to fight over, and no
 # allocation: callers pass in every buffer.
-_OPTIONS = {"_nrt": False, "error_model": "numpy"}
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
 
 
 @cache
@@ -65,7 +66,7 @@ def _share_formulas() -> None:
 def kernel(function: Formula) -> Any:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
     _share_formulas()
-    dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    dispatcher = _njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
     with contextlib.suppress(RuntimeError):  # no folder is writable
         dispatcher._cache = _PackageCache(function)
     return dispatcher
@@ -82,11 +83,11 @@ def bound(dispatcher: Any, fixed: tuple[Any, ...], examples: tuple[Any, ...]) ->
 
 def compiled(function: Formula) -> Any:
     """Compile a function that only other compiled functions call."""
-    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    return _njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
 
 
 def inlined(function: Formula) -> Any:
     """Like `compiled`, for a small function inside a hot loop."""
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(
+    return _njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(
         function
     )

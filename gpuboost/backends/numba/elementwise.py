@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import cache
 
 import numpy as np
+from numba import int32
 
 from gpuboost.backends import Array
 from gpuboost.backends.numba.intrinsics import atomic_add, stack_array
@@ -102,7 +103,7 @@ def _sum_limbs(stretch: int, worker: int, values: Array, scale: float, totals: A
         total = 0
         for i in range(len(values)):
             whole = np.rint(rest[i])
-            total += np.int32(whole)
+            total += int32(whole)
             rest[i] = (rest[i] - whole) * 2.0**LIMB_BITS
         atomic_add(totals, limb, total)
 

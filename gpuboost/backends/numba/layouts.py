@@ -10,7 +10,7 @@ from numba.extending import overload
 
 from gpuboost.backends import Array
 from gpuboost.backends.numba.compiling import inlined
-from gpuboost.backends.portable import Formula
+from gpuboost.backends.portable import Formula, Number
 from gpuboost.backends.records import SET_SPLIT
 from gpuboost.backends.structures import DenseBins, SparseBins
 
@@ -32,7 +32,7 @@ def by_layout(
     def either(*arguments: Any) -> Any:
         raise TypeError("only compiled code can call this")
 
-    options = {"_nrt": False, "error_model": "numpy", "forceinline": forceinline}
+    options: Any = {"_nrt": False, "error_model": "numpy", "forceinline": forceinline}
     overload(either, jit_options=options, strict=False)(pick)
     return either
 
@@ -64,7 +64,7 @@ bin_at = by_layout(_dense_bin, _sparse_bin, forceinline=True)
 
 
 @inlined
-def goes_right(found: int, split: int, kind: int, sets: Array) -> bool:
+def goes_right(found: int, split: int, kind: int, sets: Array) -> Number:
     """See ROUTE."""
     right = uint32(found - kind) > uint32(split - kind)
     if sets is None:

@@ -69,8 +69,8 @@ def _quantise(
     g_total = h_total = n_used = 0
     for i in range(count):
         g, h = real[uint64(2 * i)], real[uint64(2 * i + 1)]
-        whole_g = np.int64(np.rint(g * g_scale))
-        whole_h = np.int64(where(h > 0, maximum(np.rint(h * h_scale), 1.0), 0.0))
+        whole_g = int(np.rint(g * g_scale))
+        whole_h = int(where(h > 0, maximum(np.rint(h * h_scale), 1.0), 0.0))
         real.view(np.int64)[uint64(2 * i)] = whole_g
         real.view(np.int64)[uint64(2 * i + 1)] = whole_h
         g_total, h_total = g_total + whole_g, h_total + whole_h

@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numba import uint8, uint64
+from numba import int64, uint8, uint64
 
 from gpuboost.backends import Array
 from gpuboost.backends.numba.compiling import compiled, inlined
@@ -118,7 +118,7 @@ def _walk(bins: Bins, routes: Array, sets: Array, start: int, nodes: Array) -> N
             walking[remaining] = i
             remaining += uint64(route["left"] != nodes[i])
             nodes[i] = route["left"] + goes_right(found, route["split"], route["kind"], sets)
-        count = np.int64(remaining)
+        count = int(int64(remaining))
 
 
 @compiled

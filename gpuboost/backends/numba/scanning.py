@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numba import uint64
+from numba import int64, uint64
 
 from gpuboost.backends import Array, gains
 from gpuboost.backends.gains import ORDER_MASK
@@ -102,7 +102,7 @@ def _list_sums(cells: Array, left_gs: Array, left_hs: Array) -> int:
     # Repeating the last sums up to a whole number of vectors spares a scalar remainder loop.
     for i in range(8):
         left_gs[listed + uint64(i)], left_hs[listed + uint64(i)] = g, h
-    return np.int64(listed) - 1
+    return int(int64(listed)) - 1
 
 
 @compiled

@@ -16,7 +16,7 @@ from typing import Any
 import joblib
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import int64, types
 from numba.core import cgutils
 
 from gpuboost import backends
@@ -124,7 +124,7 @@ def owner_of(task_starts: Any, task: int) -> int:
     low, candidates = 0, len(task_starts) - 1
     while candidates > 1:
         half = candidates >> 1
-        low += half & -np.int64(task_starts[np.uint64(low + half)] <= task)
+        low += half & -int64(task_starts[np.uint64(low + half)] <= task)
         candidates -= half
     return low
 

@@ -14,7 +14,7 @@ from numba.extending import models, register_model
 
 from gpuboost.backends.numba.intrinsics import _call, _element, intrinsic
 
-_FEATURES = config.CPU_FEATURES
+_FEATURES = config.CPU_FEATURES  # type: ignore[attr-defined]
 if _FEATURES is None:
     _FEATURES = binding.get_host_cpu_features().flatten()
 VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32

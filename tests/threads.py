@@ -5,7 +5,7 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
 
-from gpuboost.dask.hypercube import Hypercube, neighbours
+from gpuboost.hypercube import Hypercube, neighbours
 
 
 class Abandoned(Exception):

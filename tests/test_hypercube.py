@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from tests.dask.threads import on_threads
+from tests.threads import on_threads
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 4, 7, 8, 13])
