@@ -7,6 +7,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas
+import polars
 import pytest
 import scipy.sparse
 import xgboost
@@ -31,17 +33,33 @@ def test_fit(race: Any, name: str) -> None:
     )
 
 
-def test_fit_sparse_200k_by_50k(race: Any) -> None:
+@pytest.mark.parametrize("container", ["float64", "pandas", "Polars"])
+def test_fit_100k_by_28_from(race: Any, container: str) -> None:
+    data = generated_split(100_000, 28)
+    convert = {"float64": np.float64, "pandas": pandas.DataFrame, "Polars": polars.DataFrame}
+    X, X_test = map(convert[container], (data.X, data.X_test))
+    race(
+        partial(peers.ours(100, 6).fit, X, data.y),
+        {"XGBoost": partial(peers.peers(100, 6, data.X)["XGBoost"].fit, X, data.y)},
+        lambda model: log_loss(data.y_test, model.predict_proba(X_test)),
+    )
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "density"),
+    [(200_000, 50_000, 0.001), (100_000, 100, 0.1), (100_000, 28, 0.4)],
+)
+def test_fit_sparse(race: Any, rows: int, columns: int, density: float) -> None:
     rng = np.random.default_rng(0)
     X = scipy.sparse.random_array(
-        (220_000, 50_000), density=1e-3, dtype=np.float32, rng=rng
+        (rows + 20_000, columns), density=density, dtype=np.float32, rng=rng
     ).tocsr()
-    y = X @ (rng.normal(size=50_000) * (rng.random(50_000) < 0.002))
-    train = X[:200_000], y[:200_000]
+    y = X @ (rng.normal(size=columns) * (rng.random(columns) < 100 / columns))
+    trees = 10 if columns > 1000 else 100
     race(
-        partial(gpuboost.XGBRegressor(n_estimators=10, device="cpu").fit, *train),
-        {"XGBoost": partial(xgboost.XGBRegressor(n_estimators=10).fit, *train)},
-        lambda model: mean_squared_error(y[200_000:], model.predict(X[200_000:])),
+        partial(gpuboost.XGBRegressor(n_estimators=trees, device="cpu").fit, X[:rows], y[:rows]),
+        {"XGBoost": partial(xgboost.XGBRegressor(n_estimators=trees).fit, X[:rows], y[:rows])},
+        lambda model: mean_squared_error(y[rows:], model.predict(X[rows:])),
     )
 
 
@@ -67,6 +85,6 @@ def test_ctrl_c_on_10m_by_28(remark: Any) -> None:
     remark(f"stopped within {max(waits):.2f} s, at five moments")
 
 
-@pytest.mark.parametrize("rows", [300_000, 3_000_000])
+@pytest.mark.parametrize("rows", [100_000, 1_000_000, 10_000_000])
 def test_ten_times_the_rows(race: Any, rows: int) -> None:
     race(partial(peers.ours(30, 6).fit, *generated(rows, 28)), {})

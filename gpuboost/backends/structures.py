@@ -51,6 +51,7 @@ class SparseBins(NamedTuple):
     row_starts: Array  # (rows + 1,) int64
     cells: Array  # uint32: the feature's offset plus the bin, ascending within a row
     zero_bins: Array  # (features,) uint32
+    columns: Array = None  # as in DenseBins; see `with_columns`
 
 
 Bins: TypeAlias = DenseBins | SparseBins

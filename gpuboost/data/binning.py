@@ -60,7 +60,7 @@ class Binner:
         self, table: Table, training: bool = False, expected: Array = None, surprised: Array = None
     ) -> Bins:
         if table.sparse:
-            return self._sparse(table)
+            return self.backend.with_columns(self._sparse(table))
         bins = self.backend.empty_bins(
             self.device.offsets, self._dtype, table.n_rows, training, self.thrift
         )
@@ -164,11 +164,8 @@ class _EdgeLearner:
         sample = self._rows.subset(sampled_rows(self._all_rows, size, self._row_ids))
         numeric, guessed = np.flatnonzero(~self._categorical), {}
         unsure = self._categorical.copy()
-        for column, tally in zip(
-            numeric.tolist(),
-            tally_columns(sample, numeric, self._cluster, self._n_bins),
-            strict=True,
-        ):
+        tallies = tally_columns(sample, numeric, self._cluster, self._n_bins)
+        for column, tally in zip(numeric.tolist(), tallies, strict=True):
             if len(tally.values) <= self._n_bins:
                 if self._table.sparse or not len(tally.values):
                     unsure[column] = True

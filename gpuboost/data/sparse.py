@@ -84,14 +84,19 @@ def few_rows_in_full(matrix: Any) -> np.ndarray | None:
     if matrix.format != "csr" or matrix.ndim != 2 or matrix.dtype not in FLOATS:
         return None
     n_rows, width = matrix.shape
-    if n_rows * max(width, _FEW_CELLS // _FEW_ROWS) > _FEW_CELLS:
+    if not width or n_rows * max(width, _FEW_CELLS // _FEW_ROWS) > _FEW_CELLS:
         return None
     starts, columns = matrix.indptr.tolist(), matrix.indices
     in_order = len(starts) == n_rows + 1 and starts[0] == 0 and starts == sorted(starts)
     if not (in_order and starts[-1] == len(columns) == len(matrix.data)):
         return None
-    inside = not len(columns) or (columns.min() >= 0 and columns.max() < width)
-    return matrix.toarray() if inside else None
+    if len(columns) and not (columns.min() >= 0 and columns.max() < width):
+        return None
+    cells = np.zeros(n_rows * width, matrix.dtype)
+    if n_rows != 1:
+        columns = columns + np.arange(0, len(cells), width).repeat(np.diff(matrix.indptr))
+    np.add.at(cells, columns, matrix.data)
+    return cells.reshape(n_rows, width)
 
 
 def dense_columns(matrix: csr_array, positions: Iterable[int]) -> Iterator[np.ndarray]:

@@ -8,6 +8,9 @@ import numpy as np
 
 from gpuboost.backends.numpy.linear import augmented
 
+_DENSITY_FOR_BLAS = 0.1  # from here, multiplying a few rows at a time in full is quicker
+_BLOCK_CELLS = 1 << 17
+
 
 def _with_values(matrix: Any, values: np.ndarray) -> Any:
     return type(matrix)((values, matrix.indices, matrix.indptr), shape=matrix.shape)
@@ -34,6 +37,17 @@ def largest_row(matrix: Any, weights: np.ndarray, center: np.ndarray, stretch: n
     return float((weights * lengths).max(initial=0.0))
 
 
+def _gram(matrix: Any) -> np.ndarray:
+    n_rows, width = matrix.shape
+    if matrix.nnz < _DENSITY_FOR_BLAS * n_rows * width:
+        return (matrix.T @ matrix).toarray()
+    total, step = np.zeros((width, width)), max(_BLOCK_CELLS // width, 256)
+    for first in range(0, n_rows, step):
+        block = matrix[first : first + step].toarray()
+        total += block.T @ block
+    return total
+
+
 def cross_products(
     matrix: Any, targets: np.ndarray, weights: np.ndarray, target_anchor: np.ndarray
 ) -> np.ndarray:
@@ -42,4 +56,4 @@ def cross_products(
     weighted = _with_values(matrix, matrix.data * roots)
     others = augmented(np.empty((len(weights), 0)), targets, weights, target_anchor)
     mixed = weighted.T @ others
-    return np.block([[(weighted.T @ weighted).toarray(), mixed], [mixed.T, others.T @ others]])
+    return np.block([[_gram(weighted), mixed], [mixed.T, others.T @ others]])

@@ -45,6 +45,11 @@ def sparse():
     return scipy.sparse.csr_array(X), y
 
 
+def very_sparse():
+    X = scipy.sparse.random_array((900, 70), density=0.04, format="csr", rng=0)
+    return X, np.digitize(X @ np.arange(70), [30, 60])
+
+
 def classes(rows, features, count):
     X, y = numbers(rows, features)
     return X, np.digitize(y, np.quantile(y, np.arange(1, count) / count))
@@ -85,6 +90,7 @@ CASES = {
     "categories": regression(with_levels, max_depth=4, n_estimators=2),
     "short sets": regression(with_levels, max_cat_threshold=3, max_cat_to_onehot=30, max_depth=4),
     "sparse": regression(sparse, max_depth=4),
+    "very sparse": classification(very_sparse, max_depth=4),
     "mostly one value": regression(lambda: (sparse()[0].toarray() + 3, sparse()[1]), max_depth=4),
     "binary": classification(lambda: classes(3000, 6, 2)),
     "five classes": classification(lambda: classes(2200, 6, 5), max_depth=4),

@@ -22,3 +22,4 @@ from gpuboost.backends.cuda.prediction import add_trees
 from gpuboost.backends.cuda.quantiles import select_quantiles, settle_leaves
 from gpuboost.backends.cuda.ranking import lambda_gradients, rank_rows
 from gpuboost.backends.cuda.shap import add_contributions
+from gpuboost.backends.numpy.binning import with_columns

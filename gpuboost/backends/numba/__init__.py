@@ -4,6 +4,7 @@ import numpy as xp
 
 from gpuboost.backends.numba.binning import bin_block, bin_entries, empty_bins
 from gpuboost.backends.numba.elementwise import evaluate, log_sum_exp, sum_limbs
+from gpuboost.backends.numba.expanding import with_columns
 from gpuboost.backends.numba.partitioning import make_splits
 from gpuboost.backends.numba.planting import count_exponents, plant, start_roots
 from gpuboost.backends.numba.prediction import add_trees

@@ -15,6 +15,7 @@ from gpuboost.backends import portable
 
 intrinsic: Any = extending.intrinsic  # callers leave out the typing context, which mypy misses
 _INT32, _INT64, _DOUBLE = ir.IntType(32), ir.IntType(64), ir.DoubleType()
+COUNTED = 32
 
 
 def _call(builder: Any, name: str, result: Any, arguments: list[Any]) -> Any:
@@ -26,6 +27,12 @@ def _element(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     """The address of the element (second argument) of a contiguous array (first), seen as flat."""
     data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
     return builder.gep(data, [arguments[1]])
+
+
+def _broadcast(builder: Any, value: Any, lanes: int) -> Any:
+    empty = ir.Constant(ir.VectorType(value.type, lanes), None)
+    first = builder.insert_element(empty, value, _INT32(0))
+    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_INT32, lanes), None))
 
 
 @intrinsic
@@ -95,6 +102,26 @@ def nonzero_pairs(_: Any, array: Any, index: Any) -> Any:
         return builder.zext(builder.bitcast(flags, ir.IntType(16)), _INT64)
 
     return types.int64(array, types.int64), generate
+
+
+@intrinsic
+def count_below(_: Any, array: Any, index: Any, count: Any, limit: Any) -> Any:
+    """How many of `count` uint32 elements from `index` on, at most COUNTED, are below `limit`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = ir.VectorType(_INT32, COUNTED)
+        count, limits = (
+            _broadcast(builder, builder.trunc(own, _INT32), COUNTED) for own in arguments[2:]
+        )
+        wanted = builder.icmp_unsigned("<", vector(list(range(COUNTED))), count)
+        address = _element(context, builder, signature, arguments)
+        address = builder.bitcast(address, vector.as_pointer())
+        name = f"llvm.masked.load.v{COUNTED}i32.p0"
+        values = _call(builder, name, vector, [address, _INT32(4), wanted, limits])
+        below = builder.bitcast(builder.icmp_unsigned("<", values, limits), ir.IntType(COUNTED))
+        return builder.zext(builder.ctpop(below), _INT64)
+
+    return types.int64(array, types.int64, types.int64, types.int64), generate
 
 
 @intrinsic

@@ -10,6 +10,7 @@ from numba.extending import overload
 
 from gpuboost.backends import Array
 from gpuboost.backends.numba.compiling import inlined
+from gpuboost.backends.numba.intrinsics import COUNTED, count_below
 from gpuboost.backends.portable import Formula, Number
 from gpuboost.backends.records import SET_SPLIT
 from gpuboost.backends.structures import DenseBins, SparseBins
@@ -26,8 +27,8 @@ def by_layout(
     def pick(*arguments: Any) -> Formula:
         if arguments[0].instance_class is not DenseBins:
             return sparse
-        strided = arguments[0].types[DenseBins._fields.index("columns")].layout != "C"
-        return one_copy if strided and one_copy else dense
+        columns = arguments[0].types[DenseBins._fields.index("columns")]
+        return one_copy if one_copy and columns.layout != "C" else dense
 
     def either(*arguments: Any) -> Any:
         raise TypeError("only compiled code can call this")
@@ -42,11 +43,11 @@ def first_entry_from(bins: SparseBins, row: int, cell: int) -> int:
     """The index of the row's first entry at or after `cell`, or of the next row's first."""
     entry = bins.row_starts[uint64(row)]
     candidates = bins.row_starts[uint64(row + 1)] - entry + 1
-    while candidates > 1:
+    while candidates > COUNTED + 1:
         half = candidates >> 1
         entry += half & -np.int64(bins.cells[uint64(entry + half - 1)] < cell)
         candidates -= half
-    return entry
+    return entry + count_below(bins.cells, entry, candidates - 1, cell)
 
 
 def _dense_bin(bins: Any, row: int, feature: int) -> int:

@@ -8,6 +8,7 @@ from numba import uint64
 from gpuboost.backends import Array
 from gpuboost.backends.bookkeeping import pair_may_split, split_nodes
 from gpuboost.backends.numba.compiling import bound, compiled, kernel
+from gpuboost.backends.numba.expanding import for_following
 from gpuboost.backends.numba.intrinsics import atomic_add, stack_array
 from gpuboost.backends.numba.layouts import bin_at, goes_right
 from gpuboost.backends.numba.threads import current_team, owner_of, run_tasks
@@ -90,7 +91,7 @@ def _make_splits(
 
 def _bound_splits(bins: Bins, growth: Growth) -> Formula:
     fixed = (
-        bins,
+        for_following(bins),
         growth.rules,
         growth.trees,
         growth.nodes,

@@ -14,9 +14,10 @@ from numba import int64, uint8, uint64
 
 from gpuboost.backends import Array
 from gpuboost.backends.numba.compiling import compiled, inlined
+from gpuboost.backends.numba.expanding import expand, for_following
 from gpuboost.backends.numba.intrinsics import stack_array
 from gpuboost.backends.numba.layouts import bin_at, by_layout, goes_right
-from gpuboost.backends.numba.threads import current_team, owner_of, parallel
+from gpuboost.backends.numba.threads import current_team, parallel
 from gpuboost.backends.records import SET_SPLIT
 from gpuboost.backends.structures import Bins, DenseBins, SparseBins, Trees, bin_dtype
 
@@ -163,18 +164,12 @@ def _add_to_expanded_block(
 ) -> None:
     columns, start = room[worker], block * room.shape[2]
     count = min(room.shape[2], margins.shape[1] - start)
-    for feature in range(len(columns)):
-        column, zero_bin = columns[feature], bins.zero_bins[feature]
-        for i in range(count):
-            column[i] = zero_bin
-    for i in range(count):
-        for entry in range(bins.row_starts[start + i], bins.row_starts[start + i + 1]):
-            feature = owner_of(bins.offsets, np.int64(bins.cells[entry]))
-            columns[feature, i] = bins.cells[entry] - bins.offsets[feature]
+    expand(bins, start, count, columns, np.int64(0))
     _run_trees(DenseBins(bins.offsets, None, columns), np.int64(0), count, trees, margins, start)
 
 
 def add_trees(bins: Bins, trees: Trees, margins: Array) -> None:
+    bins = for_following(bins)
     n_rows, n_features = margins.shape[1], len(bins.offsets) - 1
     block_rows = _BLOCK if n_rows >= 16 * _BLOCK else _BLOCK // 4
     if isinstance(bins, DenseBins) or n_features > _FEATURES_WORTH_A_TREE * (len(trees.roots) - 1):

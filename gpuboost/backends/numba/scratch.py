@@ -11,11 +11,11 @@ from gpuboost.backends.numba.thinning import thinned
 from gpuboost.backends.numba.threads import current_team
 from gpuboost.backends.portable import Formula
 from gpuboost.backends.records import CANDIDATE, EXPONENTS
-from gpuboost.backends.structures import GROUP_WIDTH, Bins, DenseBins, Growth
+from gpuboost.backends.structures import GROUP_WIDTH, Bins, DenseBins, Growth, SparseBins
 
 # Not 256, or the same bin of every feature would fall in the same few cache sets.
 PACKED_STRIDE = 264
-_CACHED_BINS, _BINS_FOR_ONE_TASK = 1 << 14, 1 << 13
+_CACHED_BINS = 1 << 14
 _MOST_PARTIAL_BINS = 1 << 17
 
 
@@ -43,9 +43,17 @@ def growth_scratch(bins: Bins, growth: Growth) -> Workspace:
     # A cluster's workers add up their histograms, so all must leave out the same cells.
     if isinstance(bins, DenseBins) and not growth.rules[0]["clustered"]:
         bins = thinned(bins)
-    if isinstance(bins, DenseBins):  # unread here, and their layout would compile the search anew
-        bins = bins._replace(columns=np.empty((0, 0), bins.columns.dtype))
+    bins = bins._replace(columns=None)  # unread here, and their type would compile the search anew
     return Workspace(bins, _buffers(bins, growth), {}, {})
+
+
+def _sparse_group_count(bins: SparseBins, workers: int) -> int:
+    """Groups fit the cache and share out the scan, but each has to be found in every row."""
+    n_bins, per_row = int(bins.offsets[-1]), len(bins.cells) // len(bins.row_starts)
+    little_to_scan = n_bins <= min(
+        max(_CACHED_BINS // 2, len(bins.cells) // 16), _MOST_PARTIAL_BINS
+    )
+    return max(min(n_bins // _CACHED_BINS + 1, per_row // 64), 1 if little_to_scan else 2 * workers)
 
 
 def _buffers(bins: Bins, growth: Growth) -> Scratch:
@@ -53,10 +61,8 @@ def _buffers(bins: Bins, growth: Growth) -> Scratch:
     n_features, n_trees = len(offsets) - 1, len(growth.trees)
     if isinstance(bins, DenseBins):
         group_starts = np.append(np.arange(0, n_features, bins.groups.shape[2]), n_features)
-    else:  # groups that fit the cache, unless finding them in each row would cost more
-        per_row = len(bins.cells) // len(bins.row_starts)
-        wanted = max(min(offsets[-1] // _CACHED_BINS + 1, per_row // 64), 2 * workers)
-        wanted = 1 if offsets[-1] <= _BINS_FOR_ONE_TASK else wanted
+    else:
+        wanted = _sparse_group_count(bins, workers)
         group_starts = np.unique(np.searchsorted(offsets, np.linspace(0, offsets[-1], wanted + 1)))
     partial_bins = np.diff(offsets[group_starts]).max()
     if partial_bins > _MOST_PARTIAL_BINS:  # too large to copy, so its rows are never shared out

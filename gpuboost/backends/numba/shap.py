@@ -6,6 +6,7 @@ import numpy as np
 
 from gpuboost.backends import Array
 from gpuboost.backends.numba.compiling import inlined
+from gpuboost.backends.numba.expanding import for_following
 from gpuboost.backends.numba.intrinsics import stack_array
 from gpuboost.backends.numba.layouts import bin_at, goes_right
 from gpuboost.backends.numba.threads import current_team, parallel
@@ -101,4 +102,6 @@ def add_contributions(bins: Bins, tours: Tours, tables: Array, totals: Array) ->
     workers, levels = current_team().size, tours.deepest + 2
     states = np.empty((workers, levels, _BLOCK), np.int64)  # as wide as the floats they choose
     stacks = np.ones((workers, 2, levels, SHAP_POINTS, _BLOCK))
-    _tour_block(-(-totals.shape[2] // _BLOCK), bins, tours, tables, totals, states, stacks)
+    _tour_block(
+        -(-totals.shape[2] // _BLOCK), for_following(bins), tours, tables, totals, states, stacks
+    )

@@ -12,7 +12,7 @@ from numba import config, types
 from numba.core import cgutils
 from numba.extending import models, register_model
 
-from gpuboost.backends.numba.intrinsics import _call, _element, intrinsic
+from gpuboost.backends.numba.intrinsics import _broadcast, _call, _element, intrinsic
 
 _FEATURES = config.CPU_FEATURES  # type: ignore[attr-defined]
 if _FEATURES is None:
@@ -37,12 +37,6 @@ def _machine_type(dtype: Any, lanes: int) -> Any:
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: Vector) -> None:
         super().__init__(manager, vector, _machine_type(vector.dtype, vector.lanes))
-
-
-def _broadcast(builder: Any, value: Any, lanes: int) -> Any:
-    empty = ir.Constant(ir.VectorType(value.type, lanes), None)
-    first = builder.insert_element(empty, value, _INT32(0))
-    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_INT32, lanes), None))
 
 
 @intrinsic

@@ -5,7 +5,7 @@ These names are the whole contract between a backend and the rest of the package
 
 import numpy as xp
 
-from gpuboost.backends.numpy.binning import bin_block, bin_entries, empty_bins
+from gpuboost.backends.numpy.binning import bin_block, bin_entries, empty_bins, with_columns
 from gpuboost.backends.numpy.elementwise import evaluate, log_sum_exp, sum_limbs
 from gpuboost.backends.numpy.growing import find_splits, make_splits
 from gpuboost.backends.numpy.memory import (

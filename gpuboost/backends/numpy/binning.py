@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from gpuboost.backends import Array, to_host
-from gpuboost.backends.structures import Binning, Bins, DenseBins, Thrift
+from gpuboost.backends.structures import Binning, Bins, DenseBins, SparseBins, Thrift
 
 
 def empty_bins(
@@ -54,6 +54,11 @@ def bin_entries(values: Array, features: Array, binning: Binning) -> Array:
     for feature, entries in zip(present, np.split(order, starts[1:]), strict=False):
         cells[entries] = binning.offsets[feature] + _bins_of(values[entries], binning, feature)
     return cells
+
+
+def with_columns(bins: SparseBins) -> SparseBins:
+    """A backend may add `columns`, if they take no more memory than the table's stored entries."""
+    return bins
 
 
 def entries_of(row_starts: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
