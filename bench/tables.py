@@ -45,11 +45,15 @@ def generated_split(rows: int, features: int, classes: int = 2) -> Split:
     return Split(X[:rows], y[:rows], X[rows:], y[rows:])
 
 
+def data_file(name: str) -> Path:
+    return Path(os.environ.get(FOLDER_VARIABLE, "data")) / name
+
+
 def real(name: str) -> tuple[Any, Any] | None:
     """`name.parquet`, whose label is `target`, from the data folder; None if it is not there."""
     import pandas as pd
 
-    path = Path(os.environ.get(FOLDER_VARIABLE, "data")) / f"{name}.parquet"
+    path = data_file(f"{name}.parquet")
     if not path.is_file():
         return None
     frame = pd.read_parquet(path)

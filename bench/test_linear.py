@@ -1,5 +1,6 @@
-"""Linear fits on the CPU beside their peers."""
+"""Linear fits on the CPU beside their peers, and their accuracy."""
 
+import json
 from functools import partial
 from typing import Any, Self
 
@@ -8,6 +9,8 @@ import pytest
 from sklearn import linear_model
 
 import gpuboost
+from bench.tables import data_file
+from bench.workloads import real_or_skip
 
 SHAPES = {"tall": (1_000_000, 100), "small": (10_000, 20), "wide": (50_000, 1000)}
 STEPS, EPOCHS = 100, 5
@@ -60,3 +63,33 @@ def test_gd(race: Any, data: Data) -> None:
 def test_sgd(race: Any, data: Data) -> None:
     peer = linear_model.SGDRegressor(max_iter=EPOCHS, tol=None, random_state=0)
     compare(race, gpuboost.LinearRegression("sgd", max_iter=EPOCHS, tol=0), peer, data, slack=0)
+
+
+def test_correct_digits_on_nist(remark: Any) -> None:
+    if not (path := data_file("nist.json")).is_file():
+        pytest.skip(f"{path} is not there")
+    digits = {}
+    for name, problem in json.loads(path.read_text()).items():
+        X, certified = np.array(problem["x"]), problem["certified_coefficients"]
+        if X.shape[1] == 1:
+            X = X ** np.arange(1, problem["degree"] + 1)
+        model = gpuboost.LinearRegression(fit_intercept=problem["intercept"]).fit(X, problem["y"])
+        found = np.append([model.intercept_] * problem["intercept"], model.coef_)
+        digits[name] = -np.log10(max(np.abs(found / certified - 1).max(), 1e-15))
+    worst = sorted(digits, key=digits.__getitem__)[:3]
+    remark(f"of {len(digits)}, the fewest: " + ", ".join(f"{n} {digits[n]:.1f}" for n in worst))
+    assert digits[worst[0]] >= 6
+
+
+@pytest.mark.parametrize("name", ["california_housing", "diamonds"])
+@pytest.mark.parametrize(("solver", "slack"), [("gd", 1e-3), ("sgd", 1e-2)])
+def test_descent_converges(remark: Any, name: str, solver: str, slack: float) -> None:
+    X, y = real_or_skip(name)
+    X = X.select_dtypes("number").dropna()
+    y = y[X.index]
+    least, reached = (
+        np.mean((gpuboost.LinearRegression(own).fit(X, y).predict(X) - y) ** 2)
+        for own in ("normal", solver)
+    )
+    remark(f" training loss {reached / least - 1:.4%} above the least")
+    assert reached <= least * (1 + slack)

@@ -18,6 +18,7 @@ ESTIMATORS = [
     GPUBoostRegressor(n_estimators=5),
     GPUBoostClassifier(n_estimators=5),
     LinearRegression(),
+    LinearRegression("gd"),
 ]
 
 
