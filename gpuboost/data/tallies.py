@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.sparse import issparse
 
-from gpuboost.backends import Array, is_on_gpu, to_host
+from gpuboost.backends import Array, array_module, is_on_gpu, to_host
 from gpuboost.backends.hashing import uniform
 from gpuboost.cluster import Cluster
 from gpuboost.data.columns import beside
@@ -15,6 +15,7 @@ from gpuboost.data.cuts import Tally, merged, tally_sorted
 from gpuboost.data.table import ALL, Table
 
 _SLAB_CELLS, _TURNED_CELLS = 1 << 20, 1 << 13
+_ROWS_WORTH_A_WAIT = 1 << 16  # a shorter column downloads sooner than a GPU counts it
 _NOTHING = Tally(np.zeros(0), np.zeros(0, np.int64))
 
 
@@ -71,7 +72,21 @@ def _streamed_tallies(table: Table, columns: np.ndarray) -> Iterator[Tally]:
 
 
 def _tallies(cells: Array) -> Iterator[Tally]:
-    return _sparse_tallies(cells) if issparse(cells) else map(tally_sorted, _sorted_columns(cells))
+    if issparse(cells):
+        return _sparse_tallies(cells)
+    if is_on_gpu(cells) and len(cells) >= _ROWS_WORTH_A_WAIT:
+        return (_tally_on_gpu(cells[:, column]) for column in range(cells.shape[1]))
+    return map(tally_sorted, _sorted_columns(cells))
+
+
+def _tally_on_gpu(column: Array) -> Tally:
+    """Only distinct values come down, told apart as bits since CuPy flushes subnormals."""
+    with beside(column):
+        as_bits = column.copy().view(f"i{column.itemsize}")
+        bits, counts = map(to_host, array_module(column).unique(as_bits, return_counts=True))
+    values = bits.view(column.dtype)
+    present = values == values
+    return merged([Tally(values[present], counts[present]), _NOTHING])
 
 
 def _sorted_columns(cells: Array) -> np.ndarray:

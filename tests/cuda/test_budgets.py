@@ -9,6 +9,7 @@ from scipy import sparse
 import gpuboost as gb
 from gpuboost.backends.records import NODE, ROUTE, TREE
 from gpuboost.boosting.objectives import LOSSES
+from tests.boosting.harness import assert_same_forest
 from tests.cuda.emulator import counters
 
 pytestmark = pytest.mark.usefixtures("emulated")
@@ -195,3 +196,19 @@ def test_histograms_take_two_atomics_a_cell_and_meet_in_no_bank(objective, polic
     assert set(+seen.shared_atomics) <= {
         *("build_histograms", "count_exponents", "count_digits", "settle_leaves")
     }
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_columns_that_are_counted_whole_stay_on_the_gpu(cupy, monkeypatch, dtype):
+    monkeypatch.setattr("gpuboost.data.tallies._ROWS_WORTH_A_WAIT", 1)
+    tiny = np.finfo(dtype).smallest_subnormal
+    values = np.array([[np.nan, 0], [-0.0, 1], [0, 2], [tiny, 1], [-3, 0], [np.inf, 2]], dtype)
+    model = gb.GPUBoostRegressor(n_estimators=1, max_depth=3, categorical_features=[1])
+    downloaded = []
+    for copies in (40, 80):
+        X, y = np.tile(values, (copies, 1)), np.tile(np.arange(6.0) ** 2, copies)
+        counters.reset()
+        forest = model.fit(cupy.asarray(X), y).forest_
+        downloaded.append(counters.bytes_to_host)
+        assert_same_forest(forest, model.fit(X, y).forest_)
+    assert downloaded[0] == downloaded[1]
