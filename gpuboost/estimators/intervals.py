@@ -17,6 +17,7 @@ from gpuboost.data.targets import numeric_targets
 from gpuboost.model.json_values import array_from, array_to_json
 
 _PADDING_SHARE = 0.05  # of the mean spread, so that quantiles which meet still give a width
+_OVER_ROUNDING = 1 + 2.0**-50  # many targets can lie exactly on a bound, as counts do
 
 
 class Calibration(NamedTuple):
@@ -66,7 +67,7 @@ class Intervals:
                 "fitted on. A new fit clears the calibration."
             )
         scores, padding = self.calibration_
-        score = scores[_rank(coverage, len(scores)) - 1]
+        score = scores[_rank(coverage, len(scores)) - 1] * _OVER_ROUNDING
         centres, spreads = self._centres_and_spreads(X, predict_arguments)
         with beside(centres):
             reach = (spreads + padding) * placed_like(score, centres)

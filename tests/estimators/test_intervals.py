@@ -66,6 +66,17 @@ def test_quantile_models_widen_where_the_noise_is():
     assert covered(bounds, y)[loud].mean() > 0.85  # a constant width covers about 0.72
 
 
+def test_rounding_does_not_lose_targets_that_lie_on_a_bound():
+    """Two values only, which the quantiles meet exactly."""
+    X, is_high = np.zeros((40, 1)), np.arange(40) % 2 == 0
+    model = gb.GPUBoostRegressor(
+        n_estimators=1, objective="reg:quantileerror", quantile_alpha=[0.05, 0.95]
+    )
+    for low, high in np.sort(np.random.default_rng(0).normal(size=(20, 2))):
+        y = np.where(is_high, high, low)
+        assert covered(model.fit(X, y).calibrate(X, y).predict_interval(X), y).all()
+
+
 def test_base_margin_moves_the_interval():
     X, y = noisy(500, 0)
     model = gb.GPUBoostRegressor(n_estimators=5).fit(X, y, base_margin=X[:, 0])
