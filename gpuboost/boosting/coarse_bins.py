@@ -23,12 +23,18 @@ def coarse_copies(binner: Binner, train: Rows, n_cuts: int) -> list[Bins]:
     """The training bins that rounds take in turn; none if no column has cuts to spare."""
     binning, table = binner.host, train.examples.table
     sizes = np.diff(binning.edge_starts)
-    columns = _complete(train, np.flatnonzero((sizes > n_cuts) & (binning.categorical == 0)))
-    if not len(columns):
+    columns = np.flatnonzero((sizes > n_cuts) & (binning.categorical == 0))
+    present, at_lowest = _count_rows(train, columns)
+    # With missing values, a split can lie just below a bin and not just above.
+    complete = present == train.total_rows
+    if not complete.any():
         return []
     owners = np.repeat(np.arange(len(sizes)), sizes)
-    entries = np.flatnonzero(np.isin(owners, columns))
+    entries = np.flatnonzero(np.isin(owners, columns[complete]))
     first, size = binning.edge_starts[owners[entries]], sizes[owners[entries]]
+    # Where most rows hold the lowest value, often 0, the cut above it is always on offer.
+    floored = np.isin(owners[entries], columns[2 * at_lowest > present])
+    floor = np.where(floored, binning.edges[first], -np.inf)
     copies = []
     for number in range(COPIES):
         # Cut j on offer is edge (j + phase / (2 * COPIES)) * size / n_cuts, rounded down.
@@ -37,17 +43,17 @@ def coarse_copies(binner: Binner, train: Rows, n_cuts: int) -> list[Bins]:
         latest = (((entries - first + 1) * span - 1) // size - phase) // (2 * COPIES)
         offered = first + (2 * COPIES * np.maximum(latest, 0) + phase) * size // span
         edges = binning.edges.copy()
-        edges[entries] = np.where(latest < 0, -np.inf, binning.edges[offered])
+        edges[entries] = np.where(latest < 0, floor, binning.edges[offered])
         copies.append(
             Binner(train.backend, binning._replace(edges=edges), binner.thrift).table(table, True)
         )
     return copies
 
 
-def _complete(train: Rows, columns: np.ndarray) -> np.ndarray:
-    """Those without missing values, whose splits can lie just below a bin and not just above."""
+def _count_rows(train: Rows, columns: np.ndarray) -> np.ndarray:
+    """(2, columns): how many rows with weight have a value, and how many the column's lowest."""
     table = train.examples.table
     if train.weights is not None:
         table = table.subset(np.flatnonzero(to_host(train.weights != 0)))
-    present = [tally.counts.sum() for tally in tally_columns(table, columns, train.cluster)]
-    return columns[np.array(present) == train.total_rows]
+    tallies = tally_columns(table, columns, train.cluster)
+    return np.reshape([(own.counts.sum(), own.counts[:1].sum()) for own in tallies], (-1, 2)).T
