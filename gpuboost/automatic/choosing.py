@@ -15,10 +15,12 @@ from gpuboost.boosting.task import Task
 
 _TINY = 50  # with fewer rows, a held-out score says less than a cautious guess
 _TRIALS_SHARE_OF_TIME = 0.4
-_TRIAL_ROUNDS = 300
-_SMALL, _LARGE = 5000, 2_000_000
+_TRIAL_ROUNDS = 180
+_SMALL, _MEDIUM, _LARGE = 5000, 100_000, 2_000_000
 _MOST_COARSE_CELLS = 4_000_000  # cuts_per_tree keeps many copies of the bins
-_LEAST_GAIN, _LUCK = 0.002, 0.1  # shares of the loss; luck falls with the root of the rows
+_LEAST_GAIN, _LUCK = 0.002, 0.3  # shares of the loss; luck falls with the root of the rows
+_LONG_DISTANCE = 10  # rate times rounds
+_FEW_COLUMNS = 0.25  # a share so low that a node may be offered none that matter
 _FEWER_LEVELS = 256
 _MODEL_BYTES, _LEAST_BUDGET = 32e6, 200
 _LOWEST_RATE, _HIGHEST_RATE = 0.02, 0.5
@@ -44,9 +46,7 @@ def choose(backend: Backend, task: Task, started: float) -> Choice:
     if not trials.folds:
         return _cautious(task, mass / n_rows)
     values, trial = _search(task, trials, mass / n_rows)
-    most_levels = MOST_LEVELS
-    if lighter := _with_fewer_levels(task, trials, values, trial):
-        most_levels, trial = _FEWER_LEVELS, lighter
+    most_levels, trial = _search_levels(task, trials, values, trial)
     growth = n_rows / trials.n_rows * FOLDS / (FOLDS - 1)  # how many times more rows the fit has
     budget = _round_budget(task, n_rows, trial)
     if max_time < math.inf:
@@ -66,7 +66,7 @@ def _schedule(
     if "learning_rate" in task.given:
         rate, budget = task.settings.learning_rate or math.inf, _MOST_ROUNDS
     else:
-        ceiling = min(1.5 * trial_rate, _HIGHEST_RATE)
+        ceiling = min(trial_rate, _HIGHEST_RATE)
         rate = float(f"{min(max(distance / budget, _LOWEST_RATE), ceiling):.2g}")
     return {"learning_rate": rate, "n_estimators": math.ceil(min(distance / rate, budget)) or 1}
 
@@ -106,27 +106,39 @@ def _cautious(task: Task, unit: float) -> Choice:
 
 def _first_guess(task: Task, n_rows: int, unit: float) -> dict[str, Any]:
     small, softmax = n_rows < _SMALL, task.objective.startswith("multi:")
-    n_features = task.schema.n_features
     guess = {
         "max_depth": 4 if small else 6,
         "min_child_weight": (0.05 if softmax else 0.5 if small else 1) * unit,
         "reg_lambda": (1 if softmax or small else 3) * unit,
         "subsample": 0.6 if small else 0.8,
-        "colsample_bynode": min(max(round(2 / math.sqrt(n_features), 3), 0.02), 0.5),
-        "cuts_per_tree": 5 if small and n_rows * n_features <= _MOST_COARSE_CELLS else 0,
+        "colsample_bynode": min(max(round(2 / math.sqrt(task.schema.n_features), 3), 0.02), 0.5),
+        "cuts_per_tree": 5 if small and _may_coarsen(task, n_rows) else 0,
     }
-    rate = (0.1 if n_rows < 10_000 else 0.15 if n_rows < 100_000 else 0.2) * (2 if softmax else 1)
+    rate = 0.3 if softmax or n_rows >= _MEDIUM else 0.25 if n_rows >= 2 * _SMALL else 0.17
     if "learning_rate" in task.given:
         rate = max(rate, task.settings.learning_rate)
     return _unset(task, guess) | {"learning_rate": rate}
 
 
-def _ladders(values: dict[str, Any], n_rows: int, unit: float) -> Iterator[tuple[str, list[float]]]:
+def _may_coarsen(task: Task, n_rows: int) -> bool:
+    return n_rows < _MEDIUM and n_rows * task.schema.n_features <= _MOST_COARSE_CELLS
+
+
+def _ladders(
+    task: Task, guess: dict[str, Any], first: Trial, n_rows: int
+) -> Iterator[tuple[str, list[float]]]:
     """Values to try, each list leading away from the first guess."""
-    if values.get("cuts_per_tree"):
-        yield "cuts_per_tree", [0]
+    # Where noise ends a trial early, more columns or coarser cuts make little difference.
+    much_to_learn = first.rounds * guess["learning_rate"] >= _LONG_DISTANCE
+    if (share := guess.get("colsample_bynode")) and (much_to_learn or share < _FEW_COLUMNS):
+        yield "colsample_bynode", sorted({min(round(share * times, 3), 1.0) for times in (3, 9)})
+    if guess.get("cuts_per_tree"):
+        yield "cuts_per_tree", [24]
+    elif much_to_learn and _may_coarsen(task, n_rows):
+        yield "cuts_per_tree", [8]
     if n_rows >= _SMALL:
-        yield "min_child_weight", [20 * unit]
+        if "min_child_weight" in guess:
+            yield "min_child_weight", [20 * guess["min_child_weight"]]
         yield "max_depth", [4, 3, 2]
         yield "max_depth", [8, 10]
     else:
@@ -139,7 +151,7 @@ def _search(task: Task, trials: Trials, unit: float) -> tuple[dict[str, Any], Tr
     """Climb each ladder in turn, for as long as the held-out loss falls by more than luck would."""
     guess = _first_guess(task, trials.n_rows, unit)
     values, best = dict(guess), trials.run(guess, _TRIAL_ROUNDS)
-    for name, ladder in _ladders(guess, trials.n_rows, unit):
+    for name, ladder in _ladders(task, guess, best, trials.n_rows):
         if name not in guess or values[name] != guess[name]:
             continue
         for value in ladder:
@@ -161,20 +173,24 @@ def _luck(trials: Trials, best: Trial) -> float:
     return max(_LEAST_GAIN, _LUCK / math.sqrt(trials.held_rows)) * best.scale
 
 
-def _with_fewer_levels(
+def _search_levels(
     task: Task, trials: Trials, values: dict[str, Any], best: Trial
-) -> Trial | None:
-    """If lists of levels may make the model large, a trial that does as well with fewer."""
-    longest = max(len(levels or ()) for levels in task.schema.levels)
-    if (
-        longest <= _FEWER_LEVELS
-        or best.bytes_per_round * 500 < _MODEL_BYTES
-        or trials.out_of_time()
-    ):
-        return None
-    trials.keep_levels(_FEWER_LEVELS)
+) -> tuple[int, Trial]:
+    """How many levels of a column get statistics, and the trial of that."""
+    if not trials.has_stand_ins or trials.out_of_time():
+        return MOST_LEVELS, best
+    few = max(len(levels or ()) for levels in task.schema.levels) <= _FEWER_LEVELS
+    if few and trials.n_rows >= _SMALL:
+        # A statistic hides levels that matter only together with another column.
+        most_levels, needed_gain = 0, _luck(trials, best)
+    elif not few and best.bytes_per_round * 500 >= _MODEL_BYTES:
+        # Shorter lists of levels need only do as well.
+        most_levels, needed_gain = _FEWER_LEVELS, -_luck(trials, best)
+    else:
+        return MOST_LEVELS, best
+    trials.keep_levels(most_levels)
     trial = trials.run(values, _TRIAL_ROUNDS)
-    return trial if trial.loss < best.loss + _luck(trials, best) else None
+    return (most_levels, trial) if trial.loss < best.loss - needed_gain else (MOST_LEVELS, best)
 
 
 def _round_budget(task: Task, n_rows: int, trial: Trial) -> float:

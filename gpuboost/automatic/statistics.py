@@ -48,7 +48,7 @@ def learn_stand_ins(
     backend: Backend, task: Task, folds: np.ndarray, most_levels: int
 ) -> list[StandIn]:
     """For each large column, how common each level is and its statistic for each output."""
-    if task.train.table.sparse or task.n_outputs > _MOST_OUTPUTS:
+    if not most_levels or task.train.table.sparse or task.n_outputs > _MOST_OUTPUTS:
         return []
     columns = list(_large_columns(task, folds, most_levels))
     if not columns:

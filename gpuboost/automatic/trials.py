@@ -75,6 +75,10 @@ class Trials:
         ]
 
     @property
+    def has_stand_ins(self) -> bool:
+        return any(own.schema is not self._splits[0].schema for own in self.folds)
+
+    @property
     def held_rows(self) -> float:
         return self.n_rows * len(self.folds) / FOLDS
 

@@ -58,6 +58,11 @@ def test_depth_follows_the_interactions():
     assert additive.params_["max_depth"] < 5 < 7 < tangled.params_["max_depth"]
 
 
+def test_a_clean_signal_in_few_columns_gets_them_all():
+    X = np.random.default_rng(0).uniform(size=(1000, 6))
+    assert gb.GPUBoostRegressor().fit(X, X[:, 0] * X[:, 1]).params_["colsample_bynode"] == 1
+
+
 def test_noise_is_not_learned():
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(2000, 5)), rng.normal(size=2000)

@@ -6,11 +6,14 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuboost as gb
+from gpuboost import backends
 from gpuboost.automatic import choosing, trials
+from gpuboost.automatic.substitution import substitute
 from gpuboost.boosting.parameters import with_defaults
 from gpuboost.boosting.training import Task, train
 from gpuboost.data.examples import Examples
 from gpuboost.data.schema import learn_schema
+from gpuboost.data.table import ALL
 from gpuboost.model.validation import check_forest
 from tests.automatic.tables import error, shops
 from tests.boosting.harness import assert_same_forest, on_cluster
@@ -24,10 +27,34 @@ def test_they_beat_splits_on_sets():
     assert error(auto, X, y) < 0.95 * error(on_sets, X, y)
 
 
+def test_levels_that_matter_only_in_pairs_are_split_as_sets():
+    rng = np.random.default_rng(0)
+    codes = rng.integers(20, size=(7000, 2))
+    X, y = pd.DataFrame(codes.astype(str)), rng.normal(size=(20, 20))[*codes.T]
+    model = gb.GPUBoostRegressor(max_depth=4).fit(X, y + rng.normal(size=7000))
+    assert error(model, X, y) < 0.3
+
+
 def test_a_column_of_identifiers_leaks_nothing():
     rng = np.random.default_rng(0)
     X, y = pd.DataFrame({"id": (np.arange(2000) // 4).astype(str)}), rng.normal(size=2000)
     assert gb.GPUBoostRegressor().fit(X, y).predict(X).std() < 0.1
+
+
+def test_a_training_row_cannot_see_its_own_target():
+    rng = np.random.default_rng(0)
+    X, y = pd.DataFrame({"id": (np.arange(4000) // 4).astype(str)}), rng.normal(size=4000)
+    schema, table = learn_schema(X)
+    rows = Examples(table, y[None])
+    task = Task("reg:squarederror", 1, with_defaults({}), schema, rows, {"same rows": rows})
+    with backends.use("cpu", 1) as backend:
+        task = substitute(backend, task)
+    in_training, afterwards = (
+        abs(np.corrcoef(own.table.take(ALL)[:, 1], y)[0, 1])
+        for own in (task.train, task.evaluations["same rows"])
+    )
+    assert in_training < 0.06
+    assert afterwards > 0.4
 
 
 def test_the_forest_predicts_what_training_scored(tmp_path):
