@@ -119,7 +119,8 @@ def compare(name: str, options: argparse.Namespace) -> Row:
         if regression:
             covers.append(measure_covers(model, split))
     mean_covers = [Cover(*np.mean(own, axis=0)) for own in zip(*covers, strict=True)]
-    return Row(name, len(ours), *(Result(*np.mean(own, 0)) for own in (ours, theirs)), mean_covers)
+    our_mean, their_mean = (Result(*np.mean(own, axis=0)) for own in (ours, theirs))
+    return Row(name, len(ours), our_mean, their_mean, mean_covers)
 
 
 def print_header(*titles: str) -> None:

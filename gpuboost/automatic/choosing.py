@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from gpuboost.automatic.statistics import MOST_LEVELS, first_derivatives
+from gpuboost.automatic.statistics import MOST_LEVELS, first_derivatives, longest_column
 from gpuboost.automatic.trials import FOLDS, Trial, Trials
 from gpuboost.backends import Backend
 from gpuboost.boosting.rows import Rows
@@ -23,7 +23,7 @@ _LONG_DISTANCE = 10  # rate times rounds
 _FEW_COLUMNS = 0.25  # a share so low that a node may be offered none that matter
 _FEWER_LEVELS = 256
 _MODEL_BYTES, _LEAST_BUDGET = 32e6, 200
-_LOWEST_RATE, _HIGHEST_RATE = 0.02, 0.5
+_LOWEST_RATE = 0.02
 _MOST_ROUNDS = 10_000  # even at a rate that the user set very low
 # Hessians of these losses are in the target's units or none, and not counts of evidence.
 _OWN_UNITS = ("reg:squaredlogerror", "reg:tweedie", "rank:ndcg", "rank:pairwise")
@@ -66,8 +66,7 @@ def _schedule(
     if "learning_rate" in task.given:
         rate, budget = task.settings.learning_rate or math.inf, _MOST_ROUNDS
     else:
-        ceiling = min(trial_rate, _HIGHEST_RATE)
-        rate = float(f"{min(max(distance / budget, _LOWEST_RATE), ceiling):.2g}")
+        rate = float(f"{min(max(distance / budget, _LOWEST_RATE), trial_rate):.2g}")
     return {"learning_rate": rate, "n_estimators": math.ceil(min(distance / rate, budget)) or 1}
 
 
@@ -179,7 +178,7 @@ def _search_levels(
     """How many levels of a column get statistics, and the trial of that."""
     if not trials.has_stand_ins or trials.out_of_time():
         return MOST_LEVELS, best
-    few = max(len(levels or ()) for levels in task.schema.levels) <= _FEWER_LEVELS
+    few = longest_column(task) <= _FEWER_LEVELS
     if few and trials.n_rows >= _SMALL:
         # A statistic hides levels that matter only together with another column.
         most_levels, needed_gain = 0, _luck(trials, best)

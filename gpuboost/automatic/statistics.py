@@ -50,7 +50,7 @@ def learn_stand_ins(
     """For each large column, how common each level is and its statistic for each output."""
     if not most_levels or task.train.table.sparse or task.n_outputs > _MOST_OUTPUTS:
         return []
-    columns = list(_large_columns(task, folds, most_levels))
+    columns = list(_grouped_levels(task, folds, most_levels))
     if not columns:
         return []
     found = [_graded(own, np.tile(own.sizes * 1.0, (FOLDS + 1, 1))) for own in columns]
@@ -75,15 +75,26 @@ def first_derivatives(backend: Backend, task: Task) -> Iterator[np.ndarray]:
         yield to_host(pairs)[0].T
 
 
-def _large_columns(task: Task, folds: np.ndarray, most_levels: int) -> Iterator[_Levels]:
+def longest_column(task: Task) -> int:
+    """The most levels that the training rows have in any large column."""
+    sizes = (int(np.count_nonzero(counts[:-1])) for *_, counts in _large_columns(task))
+    return max(sizes, default=0)
+
+
+def _large_columns(task: Task) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """Each one's number, its rows' codes, and how many rows have each code. Missing comes last."""
     for column, levels in enumerate(task.schema.levels):
         if levels is None or len(levels) <= _FEW_LEVELS:
             continue
         values = to_host(task.train.table.take(ALL, slice(column, column + 1)))[:, 0]
         codes = np.where(np.isnan(values), len(levels), values).astype(np.int64)
         counts = np.sum(task.cluster.gather(np.bincount(codes, minlength=len(levels) + 1)), axis=0)
-        if np.count_nonzero(counts[:-1]) <= _FEW_LEVELS:
-            continue
+        if np.count_nonzero(counts[:-1]) > _FEW_LEVELS:
+            yield column, codes, counts
+
+
+def _grouped_levels(task: Task, folds: np.ndarray, most_levels: int) -> Iterator[_Levels]:
+    for column, codes, counts in _large_columns(task):
         commonest = np.argsort(-counts[:-1], kind="stable")[:most_levels]
         kept = commonest[counts[commonest] >= _LEAST_ROWS]
         groups = np.zeros(len(counts), np.int64)

@@ -121,7 +121,12 @@ def test_the_scale_of_weights_does_not_matter(rows, recwarn):
 def test_rows_of_no_weight_might_as_well_be_absent():
     X, y = shops(400)
     kept = np.arange(400) % 3 > 0
-    weighted = gb.GPUBoostRegressor().fit(X, np.where(kept, y, 1e6), sample_weight=kept)
+    wild = X.assign(
+        price=X["price"].where(kept, 1e9),
+        size=X["size"].where(kept),
+        colour=X["colour"].where(kept, X["ticket"]),
+    )
+    weighted = gb.GPUBoostRegressor().fit(wild, np.where(kept, y, 1e6), sample_weight=kept)
     dropped = gb.GPUBoostRegressor().fit(X[kept], y[kept], sample_weight=kept[kept])
     assert_array_equal(weighted.predict(X), dropped.predict(X))
 
