@@ -21,6 +21,7 @@ _MOST_COARSE_CELLS = 4_000_000  # cuts_per_tree keeps many copies of the bins
 _LEAST_GAIN, _LUCK = 0.002, 0.3  # shares of the loss; luck falls with the root of the rows
 _LONG_DISTANCE = 10  # rate times rounds
 _FEW_COLUMNS = 0.25  # a share so low that a node may be offered none that matter
+_DEEPEST = 10
 _FEWER_LEVELS = 256
 _MODEL_BYTES, _LEAST_BUDGET = 32e6, 200
 _LOWEST_RATE = 0.02
@@ -47,6 +48,11 @@ def choose(backend: Backend, task: Task, started: float) -> Choice:
         return _cautious(task, mass / n_rows)
     values, trial = _search(task, trials, mass / n_rows)
     most_levels, trial = _search_levels(task, trials, values, trial)
+    if "max_depth" in values:  # a level more for every four times as many rows as were tried
+        doublings = (n_rows // trials.n_rows).bit_length() - 1
+        extra = min(doublings // 2, _DEEPEST - values["max_depth"])
+        values["max_depth"] += extra
+        trial = trial._replace(bytes_per_round=trial.bytes_per_round * 2**extra)
     growth = n_rows / trials.n_rows * FOLDS / (FOLDS - 1)  # how many times more rows the fit has
     budget = _round_budget(task, n_rows, trial)
     if max_time < math.inf:
@@ -139,7 +145,7 @@ def _ladders(
         if "min_child_weight" in guess:
             yield "min_child_weight", [20 * guess["min_child_weight"]]
         yield "max_depth", [4, 3, 2]
-        yield "max_depth", [8, 10]
+        yield "max_depth", [8, _DEEPEST]
     else:
         yield "max_depth", [2]
         if n_rows >= _SMALL / 5:

@@ -198,6 +198,7 @@ def test_large_tables_are_tried_on_a_sample(monkeypatch):
     X, y = numbers(5000)
     model = gb.GPUBoostRegressor(subsample=1.0).fit(X, y)
     assert model.forest_.cover[0] == 5000
+    assert model.params_["max_depth"] in (3, 5)  # one more than a trial of so few rows has
     assert error(model, *numbers(2000, 1)) < 0.55
 
 
