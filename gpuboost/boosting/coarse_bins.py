@@ -53,7 +53,7 @@ def coarse_copies(binner: Binner, train: Rows, n_cuts: int) -> list[Bins]:
 def _count_rows(train: Rows, columns: np.ndarray) -> np.ndarray:
     """(2, columns): how many rows with weight have a value, and how many the column's lowest."""
     table = train.examples.table
-    if train.weights is not None:
+    if train.weights is not None and not train.weights.all():
         table = table.subset(np.flatnonzero(to_host(train.weights != 0)))
     tallies = tally_columns(table, columns, train.cluster)
     return np.reshape([(own.counts.sum(), own.counts[:1].sum()) for own in tallies], (-1, 2)).T

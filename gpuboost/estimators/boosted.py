@@ -21,6 +21,7 @@ from gpuboost.boosting.training import Outcome, Task, numbered, train
 from gpuboost.callback import TrainingCheckPoint, check_callbacks
 from gpuboost.cluster import ALONE, Cluster
 from gpuboost.data.batches import Share, cluster_of, learn_table
+from gpuboost.data.columns import beside
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.examples import Examples
 from gpuboost.data.holdout import hold_out
@@ -31,6 +32,7 @@ from gpuboost.estimators.arguments import (
     binned_already,
     check_schema,
     evaluation_sets,
+    evaluation_table,
     parameters_of_dataset,
     read_margin,
     read_table,
@@ -64,6 +66,9 @@ class BoostedEstimator(Explaining, Exporting, XGBoostNames):
 
     def _learn_shared_targets(self, given: Given) -> None:
         """On a cluster, note from all workers' targets what `_read_targets` needs."""
+
+    def _inherit_targets(self, earlier: Any, settings: Parameters) -> None:
+        """Take on what an earlier model learned of its targets, or refuse to go on from it."""
 
     def _is_stratified(self) -> bool:
         """Whether a split of the rows should keep the shares of the target's values."""
@@ -110,12 +115,15 @@ class BoostedEstimator(Explaining, Exporting, XGBoostNames):
         task = blank._read_task(given, evaluations, xgb_model)
         if fraction := task.settings.validation_fraction:
             seed, stratified = task.settings.random_state, blank._is_stratified()
-            kept, held = hold_out(task.train, fraction, seed, stratified, task.cluster)
+            with beside(task.train.targets):
+                kept, held = hold_out(task.train, fraction, seed, stratified, task.cluster)
             task = replace(
                 task, train=kept, evaluations=numbered([*task.evaluations.values(), held])
             )
-        weighed = blank._weigh(task.settings, task.train, task.cluster)
-        task = replace(task, train=weighed, binned=binned_already(weighed, [given, *evaluations]))
+        with beside(task.train.targets):
+            weighed = blank._weigh(task.settings, task.train, task.cluster)
+            binned = binned_already(weighed, [given, *evaluations])
+        task = replace(task, train=weighed, binned=binned)
         watch = Watch(verbose, lambda outcome: blank._snapshot(outcome, task.settings), started)
         self.__dict__ = blank._with(train(task, watch)).__dict__
         return self
@@ -138,7 +146,7 @@ class BoostedEstimator(Explaining, Exporting, XGBoostNames):
         examples = self._examples(table, given.completed(), earlier is None)
         others = [
             self._examples(
-                table if own.X is X else read_table(self.schema_, own.X), own.completed(), False
+                table if own.X is X else evaluation_table(self.schema_, own), own.completed(), False
             )
             for own in evaluations
         ]
@@ -189,7 +197,7 @@ class BoostedEstimator(Explaining, Exporting, XGBoostNames):
             )
         check_is_fitted(source)
         check_schema(source.schema_, settings, "xgb_model")
-        self._import_targets(source._export_targets())
+        self._inherit_targets(source, settings)
         self.schema_, model = widen(source.schema_, source.model_, X, settings.categorical_features)
         if checkpoint is None:
             return source._outcome()._replace(model=model, unfinished=None)

@@ -1,7 +1,5 @@
 """Numba and CUDA grow NumPy's trees, bit for bit, whatever the table and parameters."""
 
-import dataclasses
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +7,7 @@ import scipy.sparse
 
 import gpuboost as gb
 from gpuboost import backends
+from tests.boosting.harness import assert_same_forest
 
 
 def numbers(rows, features, missing=0.1, seed=0):
@@ -44,6 +43,11 @@ def sparse():
     X[np.random.default_rng(2).random(X.shape) < 0.8] = 0
     X[::7] = 0
     return scipy.sparse.csr_array(X), y
+
+
+def very_sparse():
+    X = scipy.sparse.random_array((900, 70), density=0.04, format="csr", rng=0)
+    return X, np.digitize(X @ np.arange(70), [30, 60])
 
 
 def classes(rows, features, count):
@@ -86,17 +90,11 @@ CASES = {
     "categories": regression(with_levels, max_depth=4, n_estimators=2),
     "short sets": regression(with_levels, max_cat_threshold=3, max_cat_to_onehot=30, max_depth=4),
     "sparse": regression(sparse, max_depth=4),
+    "very sparse": classification(very_sparse, max_depth=4),
     "mostly one value": regression(lambda: (sparse()[0].toarray() + 3, sparse()[1]), max_depth=4),
     "binary": classification(lambda: classes(3000, 6, 2)),
     "five classes": classification(lambda: classes(2200, 6, 5), max_depth=4),
 }
-
-
-def assert_same_forest(got, want):
-    for field in dataclasses.fields(want):
-        np.testing.assert_array_equal(
-            getattr(got, field.name), getattr(want, field.name), field.name
-        )
 
 
 def outcome(case, **changes):
