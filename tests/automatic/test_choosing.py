@@ -58,6 +58,11 @@ def test_depth_follows_the_interactions():
     assert additive.params_["max_depth"] < 5 < 7 < tangled.params_["max_depth"]
 
 
+def test_a_clean_signal_in_few_columns_gets_them_all():
+    X = np.random.default_rng(0).uniform(size=(1000, 6))
+    assert gb.GPUBoostRegressor().fit(X, X[:, 0] * X[:, 1]).params_["colsample_bynode"] == 1
+
+
 def test_noise_is_not_learned():
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(2000, 5)), rng.normal(size=2000)
@@ -116,7 +121,12 @@ def test_the_scale_of_weights_does_not_matter(rows, recwarn):
 def test_rows_of_no_weight_might_as_well_be_absent():
     X, y = shops(400)
     kept = np.arange(400) % 3 > 0
-    weighted = gb.GPUBoostRegressor().fit(X, np.where(kept, y, 1e6), sample_weight=kept)
+    wild = X.assign(
+        price=X["price"].where(kept, 1e9),
+        size=X["size"].where(kept),
+        colour=X["colour"].where(kept, X["ticket"]),
+    )
+    weighted = gb.GPUBoostRegressor().fit(wild, np.where(kept, y, 1e6), sample_weight=kept)
     dropped = gb.GPUBoostRegressor().fit(X[kept], y[kept], sample_weight=kept[kept])
     assert_array_equal(weighted.predict(X), dropped.predict(X))
 
@@ -188,6 +198,7 @@ def test_large_tables_are_tried_on_a_sample(monkeypatch):
     X, y = numbers(5000)
     model = gb.GPUBoostRegressor(subsample=1.0).fit(X, y)
     assert model.forest_.cover[0] == 5000
+    assert model.params_["max_depth"] in (3, 5)  # one more than a trial of so few rows has
     assert error(model, *numbers(2000, 1)) < 0.55
 
 
