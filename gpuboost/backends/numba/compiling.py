@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from numba._dispatcher import compute_fingerprint
 from numba.core.caching import FunctionCache
 from numba.extending import register_jitable
 
@@ -20,6 +21,7 @@ _njit: Any = numba.njit  # whose stubs lack the options for wrappers
 # Without Numba's runtime there is no reference counting for threads to fight over, and no
 # allocation: callers pass in every buffer.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
+_entry_points: dict[tuple[Any, bytes], Formula] = {}
 
 
 @cache
@@ -77,8 +79,11 @@ def bound(dispatcher: Any, fixed: tuple[Any, ...], examples: tuple[Any, ...]) ->
 
     Working out the arguments' types on every call takes as long as splitting a small node.
     """
-    signature = tuple(map(dispatcher.typeof_pyval, (*fixed, *examples)))
-    return partial(dispatcher.compile(signature), *fixed)
+    arguments = (*fixed, *examples)
+    key = dispatcher, compute_fingerprint(arguments)  # typing a record array takes far longer
+    if key not in _entry_points:
+        _entry_points[key] = dispatcher.compile(tuple(map(dispatcher.typeof_pyval, arguments)))
+    return partial(_entry_points[key], *fixed)
 
 
 def compiled(function: Formula) -> Any:
