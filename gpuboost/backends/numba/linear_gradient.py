@@ -170,40 +170,78 @@ def _add_group(data: Any, order: Any, position: int, model: Any, gradient: Any) 
 
 
 @inlined
-def _add_multiple(gradient: Any, column: int, x: Any, factor: Any) -> None:
-    store(gradient, column, multiply_add(x, factor, load(gradient, column)))
+def _four_rows(order: Any, position: int, stop: int) -> tuple[int, int, int, int]:
+    """Past `stop`, the last row stands in."""
+    return (
+        _row_at(order, min(position, stop - 1)),
+        _row_at(order, min(position + 1, stop - 1)),
+        _row_at(order, min(position + 2, stop - 1)),
+        _row_at(order, min(position + 3, stop - 1)),
+    )
+
+
+@inlined
+def _more_dots(data: Any, rows: Any, column: int, count: int, model: Any, dots: Any) -> Any:
+    coefficients = load(model, column)
+    return (
+        multiply_add(_centered(data, rows[0], column, count), coefficients, dots[0]),
+        multiply_add(_centered(data, rows[1], column, count), coefficients, dots[1]),
+        multiply_add(_centered(data, rows[2], column, count), coefficients, dots[2]),
+        multiply_add(_centered(data, rows[3], column, count), coefficients, dots[3]),
+    )
+
+
+@inlined
+def _add_multiples(
+    data: Any, rows: Any, column: int, count: int, factors: Any, gradient: Any
+) -> None:
+    sums = load(gradient, column)
+    for place in range(4):
+        sums = multiply_add(_centered(data, rows[place], column, count), factors[place], sums)
+    store(gradient, column, sums)
+
+
+@inlined
+def _residual(data: Any, model: Any, row: int, dot: Any, real: bool) -> tuple[float, float]:
+    """The weighted residual, and its product with the plain one."""
+    values, targets, weights, _ = data
+    residual = total(dot) + model[np.uint64(values.shape[1])] - targets[np.uint64(row)]
+    weighted = _weighted(residual, weights, row)
+    return (weighted, weighted * residual) if real else (0.0, 0.0)
 
 
 @inlined
 def _add_in_turn(data: Any, order: Any, start: int, stop: int, model: Any, gradient: Any) -> Any:
-    """Each row's dot product beside the gradient of the row before, so that memory never rests."""
-    values, targets, weights, center = data
-    n, lanes = values.shape[1], lanes_of(center)
+    """Four rows' dot products beside the gradient of the four before, so memory never rests."""
+    values, targets, _, center = data
+    n, lanes, zero = values.shape[1], lanes_of(center), splat(center, 0.0)
     tail = (n - 1) // lanes * lanes
-    before, factor = _row_at(order, start), splat(center, 0.0)
+    before, factors = _four_rows(order, start, stop), (zero, zero, zero, zero)
     residuals = squares = 0.0
-    for position in range(start, stop):
-        row = _row_at(order, position)
-        ahead = row * n + _PREFETCH_CELLS
-        if order is not None:
-            later = _row_at(order, min(position + 2 + _PREFETCH_CELLS // n, len(targets) - 1))
-            ahead = later * n
-            prefetch(targets, later)
-            prefetch(values, ahead + n - 1)
-        prefetch(values, ahead + tail)
-        dot = multiply(_centered(data, row, tail, n - tail), load(model, tail))
+    for position in range(start, stop, 4):
+        rows = _four_rows(order, position, stop)
+        later = _four_rows(order, position + 4 + _PREFETCH_CELLS // n, len(targets))
+        for row in later:
+            prefetch(targets, row)
+            prefetch(values, row * n + tail)
+            prefetch(values, row * n + n - 1)
+        dots = _more_dots(data, rows, tail, n - tail, model, (zero, zero, zero, zero))
         for column in range(0, tail, lanes):
-            prefetch(values, ahead + column)
-            dot = multiply_add(_centered(data, row, column, lanes), load(model, column), dot)
-            _add_multiple(gradient, column, _centered(data, before, column, lanes), factor)
-        _add_multiple(gradient, tail, _centered(data, before, tail, n - tail), factor)
-        residual = total(dot) + model[np.uint64(n)] - targets[np.uint64(row)]
-        weighted = _weighted(residual, weights, row)
-        residuals += weighted
-        squares += weighted * residual
-        before, factor = row, splat(center, weighted)
+            for place in range(4):
+                prefetch(values, later[place] * n + column)
+            dots = _more_dots(data, rows, column, lanes, model, dots)
+            _add_multiples(data, before, column, lanes, factors, gradient)
+        _add_multiples(data, before, tail, n - tail, factors, gradient)
+        a = _residual(data, model, rows[0], dots[0], position < stop)
+        b = _residual(data, model, rows[1], dots[1], position + 1 < stop)
+        c = _residual(data, model, rows[2], dots[2], position + 2 < stop)
+        d = _residual(data, model, rows[3], dots[3], position + 3 < stop)
+        residuals += a[0] + b[0] + c[0] + d[0]
+        squares += a[1] + b[1] + c[1] + d[1]
+        factors = splat(center, a[0]), splat(center, b[0]), splat(center, c[0]), splat(center, d[0])
+        before = rows
     for column in range(0, n, lanes):
-        _add_multiple(gradient, column, _centered(data, before, column, n - column), factor)
+        _add_multiples(data, before, column, n - column, factors, gradient)
     return residuals, squares
 
 
