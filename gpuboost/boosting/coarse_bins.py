@@ -9,11 +9,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from gpuboost.backends import to_host
 from gpuboost.backends.structures import Bins
 from gpuboost.boosting.rows import Rows
 from gpuboost.data.binning import Binner
 from gpuboost.data.tallies import tally_columns
+from gpuboost.data.targets import rows_with_weight
 
 COPIES = 16
 _STEP = 7  # coprime to COPIES, so that successive rounds lie far apart
@@ -53,7 +53,7 @@ def coarse_copies(binner: Binner, train: Rows, n_cuts: int) -> list[Bins]:
 def _count_rows(train: Rows, columns: np.ndarray) -> np.ndarray:
     """(2, columns): how many rows with weight have a value, and how many the column's lowest."""
     table = train.examples.table
-    if train.weights is not None and not train.weights.all():
-        table = table.subset(np.flatnonzero(to_host(train.weights != 0)))
+    if (kept := rows_with_weight(train.weights)) is not None:
+        table = table.subset(kept)
     tallies = tally_columns(table, columns, train.cluster)
     return np.reshape([(own.counts.sum(), own.counts[:1].sum()) for own in tallies], (-1, 2)).T

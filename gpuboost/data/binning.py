@@ -15,6 +15,7 @@ from gpuboost.data.cuts import MOST_BINS, Tally, is_open_ended, level_bins, nume
 from gpuboost.data.schema import Schema
 from gpuboost.data.table import Table
 from gpuboost.data.tallies import sampled_rows, tally_columns
+from gpuboost.data.targets import rows_with_weight
 from gpuboost.model.forest import starts_of
 
 _LEAST_SAMPLE = 1 << 15
@@ -147,8 +148,7 @@ class _EdgeLearner:
         self._edges = [np.zeros(0)] * table.n_features
         self._all_rows = sum(self._cluster.gather(self._table.n_rows))
         self._rows, self._row_ids = self._table, row_ids
-        if weights is not None and not weights.all():
-            kept = np.flatnonzero(to_host(weights != 0))
+        if (kept := rows_with_weight(weights)) is not None:
             self._rows = self._table.subset(kept)
             self._row_ids = kept if row_ids is None else row_ids[kept]
         self._with_weight = sum(self._cluster.gather(self._rows.n_rows))

@@ -15,18 +15,11 @@ from gpuboost.boosting.memory import thrift_for_table
 from gpuboost.boosting.parameters import check_value
 from gpuboost.data.batches import Batches, learn_table, table_of
 from gpuboost.data.binning import BinnedTable, bin_training_table
-from gpuboost.data.columns import beside
 from gpuboost.data.parquet import ParquetSource
 from gpuboost.data.schema import Schema
 from gpuboost.data.table import Table
-from gpuboost.data.targets import row_weights
+from gpuboost.data.targets import row_weights, rows_with_weight
 from gpuboost.model.files import fall_back_from_absent_gpu
-
-
-def _rows_with_weight(weights: Array) -> Array:
-    """A mask on the host, or None for all rows."""
-    with beside(weights):
-        return None if weights is None or weights.all() else to_host(weights != 0)
 
 
 class Dataset:
@@ -129,8 +122,7 @@ class Dataset:
                 if self.reference is None:
                     what = backend, self.schema, self.table, self.max_bin
                     thrift = Thrift.ON_HOST if self.paged else thrift_for_table(*what)
-                    kept = _rows_with_weight(self.sample_weight)
-                    self._binned = bin_training_table(*what, kept, thrift=thrift)
+                    self._binned = bin_training_table(*what, self.sample_weight, thrift=thrift)
                 else:
                     binner = self.reference.binned().binner
                     self._binned = BinnedTable(binner, binner.table(self.table))
@@ -138,7 +130,7 @@ class Dataset:
 
     def bins_suit(self, weights: Array) -> bool:
         """Whether a fit with these weights would learn the same bins: rows of weight 0 add none."""
-        ours, theirs = _rows_with_weight(self.sample_weight), _rows_with_weight(weights)
+        ours, theirs = rows_with_weight(self.sample_weight), rows_with_weight(weights)
         return self.reference is None and np.array_equal(ours, theirs)
 
     def __getstate__(self) -> dict[str, Any]:

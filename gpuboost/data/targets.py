@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import issparse
 from sklearn.exceptions import DataConversionWarning
 
-from gpuboost.backends import Array, array_module, is_on_gpu
+from gpuboost.backends import Array, array_module, is_on_gpu, to_host
 from gpuboost.data.columns import NAN, Coded, Column, Numbers, beside, read_array, read_objects
 from gpuboost.data.containers import as_array
 from gpuboost.data.frames import as_frame, read_series
@@ -214,3 +214,9 @@ def _read_labels(y: Any, n_rows: int, name: str) -> tuple[Coded, dict[int, Any],
                     "Drop such rows, or give them a class of their own."
                 )
     return column, used, dtype
+
+
+def rows_with_weight(weights: Array) -> Array:
+    """Their positions, on the host, or None if that is all rows."""
+    with beside(weights):
+        return None if weights is None or weights.all() else np.flatnonzero(to_host(weights != 0))
