@@ -56,7 +56,10 @@ DEVICE void read_row(const Rows& rows, int64 row, REAL (&x)[HELD]) {
       pack = *reinterpret_cast<const Pack*>(rows.matrix + row * rows.n + column);
     }
 #pragma unroll
-    for (int place = 0; place < VECTOR; ++place) x[slot + place] = pack.values[place];
+    for (int place = 0; place < VECTOR; ++place) {
+      const STORED value = pack.values[place];
+      x[slot + place] = sizeof(REAL) > sizeof(STORED) ? REAL(widen(value)) : REAL(value);
+    }
   }
 }
 

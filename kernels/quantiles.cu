@@ -6,14 +6,9 @@
 
 #include "ordering.cuh"
 
-constexpr uint64 SIGN_BIT = 1ULL << 63;
 constexpr int TABLE_BITS = 11;
 constexpr int TABLE_SIZE = 1 << TABLE_BITS;
 constexpr uint32 UNCLAIMED = 0xffffffffu;
-
-DEVICE double residual_of(uint64 key) {
-  return __longlong_as_double(flip_negative(int64(key ^ SIGN_BIT)));
-}
 
 // The grid's second axis is the output.
 extern "C" __global__ void count_digits(const double* targets, int64 target_stride,

@@ -1,6 +1,8 @@
 // Sums whose results do not depend on how threads are scheduled. `portable_exp` and
 // `portable_log` are traced from gpuboost/backends/portable.py.
 
+#include "ordering.cuh"
+
 constexpr int THREADS = 256;
 
 // Softmax's normaliser. A thread adds its row's outputs in order.
@@ -19,9 +21,13 @@ extern "C" __global__ void __launch_bounds__(THREADS) log_sum_exp(
   }
 }
 
-// Cuts each scaled value into integers and adds those up.
+// Cuts each scaled value into integers and adds those up. `keys` are from `find_range`.
 extern "C" __global__ void __launch_bounds__(THREADS, 4) sum_limbs(
-    const double* values, int64 count, double scale, int64* totals) {
+    const double* values, int64 count, const uint64* keys, int64* totals) {
+  const double largest = residual_of(max(keys[0], keys[1]));
+  if (!(largest < INFINITE)) return;
+  const double exponent = largest > 0 ? fmax(exponent_of(largest) + 1, double(-UNIT_RANGE)) : 0;
+  const double scale = two_to(LIMB_BITS - exponent);
   int64 sums[LIMBS] = {};
   for (int64 index = thread_id(); index < count; index += thread_count()) {
     double rest = values[index] * scale;

@@ -49,7 +49,9 @@ def use(device: str = "auto", n_jobs: int | None = None) -> Any:
     """A context manager that gives the backend, with its GPU or threads made current."""
     name, ordinal = resolve(device)
     if n_jobs is not None and not isinstance(n_jobs, int | np.integer):
-        raise ValueError(f"n_jobs must be a whole number or None, not {n_jobs!r}")
+        n_jobs = np.asarray(to_host(n_jobs))[()]
+        if not isinstance(n_jobs, np.integer):
+            raise ValueError(f"n_jobs must be a whole number or None, not {n_jobs!r}")
     return load(name).Session(ordinal, n_jobs)
 
 
@@ -83,8 +85,16 @@ def array_module(array: Array) -> ModuleType:
     return sys.modules["cupy"] if is_on_gpu(array) else np
 
 
-def to_host(array: Array) -> np.ndarray:
+def is_sparse_on_gpu(data: Any) -> bool:
+    return type(data).__module__.startswith("cupyx.scipy.sparse")
+
+
+def to_host(array: Array) -> Any:
     """Anything that is not on a GPU comes back as it is."""
+    if type(array) is np.ndarray:
+        return array
+    if is_sparse_on_gpu(array):
+        return array.get()
     return load("cuda").view_of(array).get() if is_on_gpu(array) else array
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.backends import Array, placed_like
+from gpuboost.backends.arrays import as_floats, count_true, value_range
 from gpuboost.backends.hashing import mix
 from gpuboost.backends.portable import Formula, Number, exp, formula, log
 from gpuboost.backends.structures import Bins, Growth
@@ -66,7 +67,7 @@ class Objective:
 
     def check_targets(self, targets: Array, name: str) -> None:
         lowest, highest = self.loss.lowest, self.loss.highest
-        if targets.size and (targets.min() < lowest or targets.max() > highest):
+        if targets.size and not all(lowest <= end <= highest for end in value_range(targets)):
             row = int(((targets < lowest) | (targets > highest)).any(axis=0).argmax())
             bound = "above" if lowest in (_ABOVE_ZERO, _ABOVE_MINUS_ONE) else "from"
             raise ValueError(
@@ -222,7 +223,9 @@ class Custom(Objective):
         margins, xp = as_given(rows, rows.margins), rows.backend.xp
         result = call_with_weights(self.settings.objective, rows, margins)
         try:
-            gradient, hessian = (xp.asarray(rows.backend.to_device(part)) for part in result)
+            gradient, hessian = (
+                as_floats(xp.asarray(rows.backend.to_device(part))) for part in result
+            )
             pairs = xp.stack([gradient, hessian], axis=-1).reshape(rows.n_rows, self.n_outputs, 2)
             if gradient.ndim == 2 and len(gradient) != rows.n_rows:
                 raise ValueError(f"shape {gradient.shape}")
@@ -230,7 +233,7 @@ class Custom(Objective):
             raise ValueError(
                 f"objective must return (gradient, hessian), each of shape {margins.shape}: {error}"
             ) from error
-        if not xp.isfinite(pairs).all():
+        if count_true(~xp.isfinite(pairs)):
             raise ValueError(f"objective returned NaN or infinity in round {number}")
         self._pairs = pairs.transpose(1, 0, 2)
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from gpuboost.backends.arrays import host_value
 from gpuboost.data.cuts import MOST_BINS
 
 _Kind = TypeVar("_Kind")
@@ -198,7 +199,7 @@ class Parameters:
 
 def given_parameters(source: Parameters) -> dict[str, Any]:
     """The parameters that the user set, checked, under their main names."""
-    values = {spec.name: getattr(source, spec.name) for spec in fields(Parameters)}
+    values = {spec.name: host_value(getattr(source, spec.name)) for spec in fields(Parameters)}
     given = {name: value for name, value in values.items() if value is not None}
     for alias, name in ALIASES.items():
         if alias in given and name in given:

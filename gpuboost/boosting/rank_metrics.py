@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends import Array, placed_like, to_host
+from gpuboost.backends.arrays import count_true
 from gpuboost.boosting import ranking
 from gpuboost.boosting.rows import Rows
 
@@ -43,7 +44,7 @@ class QueryMetric:
 
     def _list_binary_queries(self, name: str) -> None:
         self._queries = ranking.list_queries(self._rows)
-        if ((self._queries.gains != 0) & (self._queries.gains != 1)).any():
+        if count_true((self._queries.gains != 0) & (self._queries.gains != 1)):
             raise ValueError(f"eval_metric {name!r} needs targets of 0 or 1; ndcg takes grades")
 
     def _mean_over_ties(self, running: Array, tie_starts: Array, tie_stops: Array) -> Array:

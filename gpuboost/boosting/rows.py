@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from gpuboost.backends import Array, Backend
+from gpuboost.backends.arrays import count_true
 from gpuboost.backends.portable import Formula
 from gpuboost.backends.records import UNIT_RANGE
 from gpuboost.backends.structures import Thrift
@@ -33,7 +34,7 @@ class Rows:
 
         # Not cached properties: Python 3.11 locks those, which deadlocks workers in one process.
         weights = self.weights
-        with_weight = self.n_rows if weights is None else int(backend.xp.count_nonzero(weights))
+        with_weight = self.n_rows if weights is None else count_true(weights != 0)
         self.total_rows: int = sum(cluster.gather(with_weight))
         self.total_weight: float = self.total_rows if weights is None else self.total(weights)
 

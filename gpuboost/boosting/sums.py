@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from gpuboost.backends import Array, Backend
-from gpuboost.backends.records import LIMB_BITS, LIMBS, UNIT_RANGE
+from gpuboost.backends.arrays import largest_magnitude
+from gpuboost.backends.numpy.elementwise import limb_exponent
+from gpuboost.backends.records import LIMB_BITS, LIMBS
 from gpuboost.cluster import Cluster
 
 
 def exact_sum(backend: Backend, values: Array, cluster: Cluster) -> float:
     """The sum of contiguous values, each first rounded at 2^-90 of the largest."""
-    extremes = (float(values.max()), -float(values.min())) if values.size else (0.0, 0.0)
-    largest = [extreme for pair in cluster.gather(extremes) for extreme in pair]
-    if not all(map(math.isfinite, largest)):
+    largest = None  # one worker need not wait to learn it
+    if cluster.size > 1:
+        largest = float(np.max(cluster.gather(largest_magnitude(values))))
+    limbs, largest = backend.sum_limbs(values.reshape(-1), largest)
+    if not math.isfinite(largest):
         return math.nan
-    exponent = max(math.frexp(max(largest))[1], -UNIT_RANGE)
-    limbs = backend.sum_limbs(values.reshape(-1), math.ldexp(1.0, LIMB_BITS - exponent))
     total = 0
     for limb in cluster.sum(limbs).tolist():
         total = (total << LIMB_BITS) + limb
-    return math.ldexp(total, exponent - LIMBS * LIMB_BITS)
+    return math.ldexp(total, limb_exponent(largest) - LIMBS * LIMB_BITS)

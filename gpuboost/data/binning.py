@@ -73,7 +73,9 @@ class Binner:
         backend, columns = self.backend, self.host.columns
         if self._zero_bins is None:
             zero_cells = self._cells_of(np.zeros(len(columns)), np.arange(len(columns)))
-            self._zero_bins = (zero_cells - self.device.offsets[:-1]).astype(np.uint32)
+            zero_bins = (zero_cells - self.device.offsets[:-1]).astype(np.uint32)
+            backend.synchronize()  # other threads may share this Binner
+            self._zero_bins = zero_bins
         sizes, cells = [np.zeros(0, np.int64)], [backend.xp.zeros(0, np.uint32)]
         for _, block in table.blocks(None if len(columns) == table.n_features else columns):
             sizes.append(block.indptr[1:] - block.indptr[:-1])

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gpuboost.backends import Array, array_module, is_on_gpu, placed_like, to_host
+from gpuboost.backends.arrays import as_floats, count_true, value_range
 from gpuboost.data.values import (
     EXACT_INTEGERS,
     NANOSECONDS,
@@ -49,6 +50,9 @@ class Numbers:
         nulls = self.values != self.values
         return nulls if self.absent is None else nulls | self.absent
 
+    def all_null(self) -> bool:
+        return count_true(self.nulls()) == len(self)
+
     def floats(self, origin: float = 0.0, missing: Any = NAN) -> Array:
         """The values less `origin` (in seconds, for times), with NaN at nulls."""
         values = self.values
@@ -65,12 +69,12 @@ class Numbers:
     def coded(self) -> Coded:
         values, xp = self.values, array_module(self.values)
         nulls = self.nulls()
-        if bool(nulls.all()):
+        if (n_nulls := count_true(nulls)) == len(values):
             return Coded(xp.full(len(values), -1, np.int8), [])
-        if some_null := bool(nulls.any()):
+        if n_nulls:
             values = xp.where(nulls, values[int(nulls.argmin())], values)
         distinct, codes = _factorise(values)
-        if some_null:
+        if n_nulls:
             codes[nulls] = -1
         return Coded(codes, self._as_objects(distinct))
 
@@ -155,7 +159,7 @@ def read_array(array: Array, name: str) -> Column:
     if kind == "c":
         raise ValueError(f"Complex data not supported: split {name} into real and imaginary parts")
     if np.can_cast(array.dtype, np.float32):  # bfloat16 and its relatives
-        return Numbers(array.astype(np.float32))
+        return Numbers(as_floats(array, np.float32))
     raise unusable_type(name, array.dtype)
 
 
@@ -219,6 +223,8 @@ def blank_marker(floats: Array, values: Array, missing: Any) -> Array:
             marker = dtype.type(float(missing))
         if np.isinf(marker) != np.isinf(float(missing)) or (marker == 0) != (missing == 0):
             return floats
+        if is_on_gpu(values) and dtype == _FLOAT32 and abs(marker) < np.finfo(dtype).tiny:
+            values, marker = as_floats(values), np.float64(marker)
     elif dtype.kind in "iu":
         if (
             not isinstance(missing, int)
@@ -250,7 +256,7 @@ def _less(values: Array, origin: float) -> Array:
     if values.dtype.kind == "O":
         return (values - int(origin)).astype(np.float64)
     if values.dtype.kind not in "iu" or values.dtype.itemsize < 8:
-        return values.astype(np.float64) - origin
+        return as_floats(values) - origin
     # Halves, because the difference of two 64-bit integers may not fit in one.
     high, low = divmod(int(origin), 2**32)
     word = values.dtype.type(2**32)
@@ -260,13 +266,15 @@ def _less(values: Array, origin: float) -> Array:
 
 def _factorise(values: Array) -> tuple[np.ndarray, Array]:
     """Ascending host values that include all of these, and each one's position among them."""
-    xp, kind = array_module(values), values.dtype.kind
+    xp, dtype, kind = array_module(values), values.dtype, values.dtype.kind
+    if is_on_gpu(values) and dtype == _FLOAT32:
+        values = as_floats(values)
     if kind in "biuf":
-        low, high = values.min().item(), values.max().item()
+        low, high = value_range(values)
         if low >= -(2**31) and high < 2**31 and high - low < min(_COUNTABLE_SPAN, len(values)):
             codes = values.astype(np.int32)
-            if kind != "f" or bool((codes == values).all()):
+            if kind != "f" or not count_true(codes != values):
                 codes -= np.int32(low)
-                return np.arange(int(low), int(high) + 1).astype(values.dtype), codes
+                return np.arange(int(low), int(high) + 1).astype(dtype), codes
     distinct = xp.unique(values)
-    return to_host(distinct), xp.searchsorted(distinct, values)
+    return to_host(distinct).astype(dtype, copy=False), xp.searchsorted(distinct, values)

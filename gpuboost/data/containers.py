@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gpuboost.backends import Array, as_gpu_array, is_on_gpu
+from gpuboost.backends import Array, as_gpu_array, is_on_gpu, is_sparse_on_gpu, to_host
 from gpuboost.data.columns import Column, read_array
 from gpuboost.data.frames import Frame, as_frame
 from gpuboost.data.values import EXACT_INTEGERS
@@ -26,7 +26,7 @@ class ArrayFrame(Frame):
         return read_array(self.native[:, position], name)
 
     def view(self) -> Array | None:
-        plain = self.native.dtype.kind in "biuf" and not np.ma.isMaskedArray(self.native)
+        plain = is_real(self.native) and not np.ma.isMaskedArray(self.native)
         return self.native if plain else None
 
     def rows(self) -> Any:
@@ -49,18 +49,30 @@ class RecordFrame(Frame):
 
 
 class SparseFrame(Frame):
+    """A SciPy matrix, or a CuPy one, which is read on the host."""
+
     def __init__(self, native: Any) -> None:
-        super().__init__(native, None, native.shape)
+        super().__init__(to_host(native), None, native.shape)
+        if is_sparse_on_gpu(native):
+            self.home = native.data
 
     def view(self) -> Any:
         return self.native
+
+
+def is_sparse(data: Any) -> bool:
+    return sparse.issparse(data) or is_sparse_on_gpu(data)
+
+
+def is_real(array: Array) -> bool:
+    return array.dtype.kind in "biuf" or array.dtype.name == "bfloat16"
 
 
 def open_frame(X: Any) -> Frame:
     """Any supported table, within the size limits."""
     frame = None if isinstance(X, (np.ndarray, list, tuple)) else as_frame(X)
     if frame is None:
-        array = X if sparse.issparse(X) else as_array(X, "X")
+        array = X if is_sparse(X) else as_array(X, "X")
         if array.dtype.kind == "c":
             raise ValueError("Complex data not supported: split X into real and imaginary parts")
         if array.dtype.names and array.ndim == 1:
@@ -68,7 +80,7 @@ def open_frame(X: Any) -> Frame:
         elif array.ndim != 2:
             raise _not_a_table(X, array.shape)
         else:
-            frame = SparseFrame(array) if sparse.issparse(array) else ArrayFrame(array)
+            frame = SparseFrame(array) if is_sparse(array) else ArrayFrame(array)
     if frame.n_rows > MAX_ROWS or frame.n_columns > MAX_COLUMNS:
         raise ValueError(
             f"X has {frame.n_rows:,} rows and {frame.n_columns:,} columns, but the limits are "

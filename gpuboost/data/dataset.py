@@ -10,6 +10,7 @@ import numpy as np
 
 from gpuboost import backends
 from gpuboost.backends import Array, to_host
+from gpuboost.backends.arrays import host_value
 from gpuboost.backends.structures import Thrift
 from gpuboost.boosting.memory import thrift_for_table
 from gpuboost.boosting.parameters import check_value
@@ -45,6 +46,7 @@ class Dataset:
         paged: bool = False,
         n_jobs: int | None = None,
     ) -> None:
+        max_bin, missing, n_jobs = host_value((max_bin, missing, n_jobs))
         own = {"max_bin": max_bin, "tree_method": tree_method, "n_jobs": n_jobs}
         for name, value in own.items():
             if value is not None:

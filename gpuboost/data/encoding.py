@@ -74,7 +74,7 @@ class Encoding:
                 raise self._changed(name, column.first(strangers[0]))
             kind = "number" if self.kind == "empty" else self.kind
             column = column.numbers({} if strangers else used, kind)
-        elif not (self._takes(column.kind) or self.kind == "empty" or bool(column.nulls().all())):
+        elif not (self._takes(column.kind) or self.kind == "empty" or column.all_null()):
             raise self._changed(name, _PLURALS[column.kind])
         plain = column.kind == "number" and column.absent is None and missing != missing
         if plain and not self.origin and column.values.dtype.kind != "O":
@@ -206,7 +206,7 @@ def learn_encoding(
         column = ordered_values(column, name, missing)
     if declared or isinstance(column, Coded):
         return _learn_levels(column.coded(), name, declared, missing)
-    if bool(column[:1].nulls().all()) and bool(column.nulls().all()):
+    if column[:1].all_null() and column.all_null():
         encoding = EMPTY
     else:
         encoding = Encoding(column.kind, origin_of(column, name, missing, whole))

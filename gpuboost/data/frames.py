@@ -33,6 +33,8 @@ _SHORT_SERIES = 2000  # Polars takes longer to plan a query than Python to code 
 class Frame:
     """Columns that may differ in type. Subclasses implement `column`."""
 
+    home: Any = None  # as in Table
+
     def __init__(self, native: Any, labels: list[Any] | None, shape: tuple[int, int]) -> None:
         self.native, self.labels = native, labels
         self.n_rows, self.n_columns = shape

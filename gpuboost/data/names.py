@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuboost.backends.arrays import host_value
 from gpuboost.data.frames import Frame
 from gpuboost.data.values import shown
 
@@ -46,6 +47,7 @@ def match_columns(
 def declared_positions(features: Any, names: list[str] | None, n_features: int) -> set[int]:
     if features is None or (isinstance(features, str) and features == "from_dtype"):
         return set()
+    features = host_value(features)
     features = (
         list(features) if np.iterable(features) and not isinstance(features, str) else [features]
     )

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from gpuboost.backends import Array, array_module, placed_like
+from gpuboost.backends.arrays import as_floats
 from gpuboost.data.columns import beside
 from gpuboost.data.table import ALL, BLOCK_BYTES, Selection, Table, chosen
 
@@ -109,4 +110,6 @@ def end_to_end(parts: Sequence[Array], axis: int = 0) -> Array:
     """Dense arrays joined where the first one lives."""
     with beside(parts[0]):
         placed = [placed_like(part, parts[0]) for part in parts]
+        if len({part.dtype for part in placed}) > 1:  # float32 beside float64
+            placed = list(map(as_floats, placed))
         return array_module(parts[0]).concatenate(placed, axis=axis)

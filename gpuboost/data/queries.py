@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.backends import Array, array_module, is_on_gpu, placed_like, to_host
+from gpuboost.backends import Array, array_module, placed_like, to_host
+from gpuboost.backends.arrays import count_true
 from gpuboost.data.columns import beside
 from gpuboost.data.containers import as_array
 from gpuboost.data.frames import ArrowFrame, as_frame
@@ -49,7 +50,7 @@ def read_queries(qid: Any, group: Any, n_rows: int, place: str) -> tuple[Array, 
 
 def spread_weights(given: Any, queries: Array, n_queries: int, name: str) -> Array:
     """Each row's weight, from one for each query, or one for each row that its query shares."""
-    if given is None or np.isscalar(given):
+    if given is None or not as_array(given, name).ndim:
         return row_weights(given, len(queries), name)
     count = _length(given, name)
     if count not in (n_queries, len(queries)):
@@ -63,7 +64,7 @@ def spread_weights(given: Any, queries: Array, n_queries: int, name: str) -> Arr
             return weights[queries]
         by_query = array_module(weights).zeros(n_queries)
         by_query[queries] = weights
-        if (differs := by_query[queries] != weights).any():
+        if count_true(differs := by_query[queries] != weights):
             raise ValueError(
                 f"{name} differs within the query of row {int(differs.argmax())}. "
                 "A ranker weighs queries, not rows: give one weight for each query."
@@ -72,7 +73,7 @@ def spread_weights(given: Any, queries: Array, n_queries: int, name: str) -> Arr
 
 
 def _length(values: Any, name: str) -> int:
-    shape = values.shape if is_on_gpu(values) else as_array(values, name).shape
+    shape = as_array(values, name).shape
     if not shape or not shape[0]:
         raise ValueError(f"{name} must hold a number for each query, not {values!r}")
     return shape[0]

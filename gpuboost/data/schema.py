@@ -12,6 +12,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from gpuboost.backends import is_on_gpu
+from gpuboost.backends.arrays import host_value
 from gpuboost.data import sparse
 from gpuboost.data.columns import NAN, Numbers, beside
 from gpuboost.data.containers import MAX_COLUMNS, MAX_ROWS, open_frame
@@ -84,9 +85,11 @@ class Schema:
         view = frame.view()
         if issparse(view):
             matrix = sparse.canonical(view)
-            return self._sparse_table(
+            ordered = self._sparse_table(
                 matrix if order is None else matrix[:, order].sorted_indices()
             )
+            ordered.home = frame.home
+            return ordered
         if view is not None and order is None and not self._recoded:
             return ArrayTable(view, self.missing)
         if (table := self._small_table(frame, order)) is not None:
@@ -239,6 +242,7 @@ def learn_schema(
 
 
 def checked_marker(missing: Any) -> Level:
+    missing = host_value(missing)
     if missing is None or (isinstance(missing, (float, np.floating)) and math.isnan(missing)):
         return NAN
     if not isinstance(missing, (Real, Decimal, str)):

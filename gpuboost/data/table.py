@@ -7,7 +7,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gpuboost.backends import Array, array_module, is_on_gpu
+from gpuboost.backends import Array, array_module, is_on_gpu, placed_like
+from gpuboost.backends.arrays import as_floats
 from gpuboost.data.columns import NAN, beside, blank_marker, float_type, select
 
 Selection: TypeAlias = slice | np.ndarray
@@ -29,6 +30,7 @@ class Table:
     sparse = False
     streamed = False  # whether going back to an earlier row means reading the source again
     cell_bytes = 8
+    home: Array = None  # an array on the user's GPU, if their table was brought from there
 
     def take(self, rows: Selection, columns: Selection | None = None) -> Array:
         """A 2-D float32 or float64 array of any strides, or a canonical CSR if `sparse`.
@@ -52,6 +54,11 @@ class Table:
     def subset(self, rows: Selection) -> Table:
         """A table of these rows, which reads from this one when asked."""
         return Subset(self, rows)
+
+
+def beside_table(result: Array, table: Table) -> Array:
+    """A result, moved to where the user's table is."""
+    return placed_like(result, table.take(slice(0, 1), slice(0, 1)) if table.on_gpu else table.home)
 
 
 class Subset(Table):
@@ -94,8 +101,9 @@ class ArrayTable(Table):
     def take(self, rows: Selection, columns: Selection | None = None) -> Array:
         with beside(self._array):
             cells = _cells(self._array, rows, columns)
-            floats = cells.astype(self._dtype, copy=not (self.on_gpu or cells.flags.aligned))
-            return blank_marker(floats, cells, self._missing)
+            floats = as_floats(cells, self._dtype)
+            is_standard = cells.dtype.kind in "biuf"  # bfloat16 is compared as float32
+            return blank_marker(floats, cells if is_standard else floats, self._missing)
 
 
 class ColumnTable(Table):

@@ -7,12 +7,12 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
 from sklearn.exceptions import DataConversionWarning
 
-from gpuboost.backends import Array, array_module, is_on_gpu, to_host
+from gpuboost.backends import Array, array_module, to_host
+from gpuboost.backends.arrays import as_floats, count_true, host_value, value_range
 from gpuboost.data.columns import NAN, Coded, Column, Numbers, beside, read_array, read_objects
-from gpuboost.data.containers import as_array
+from gpuboost.data.containers import as_array, is_real, is_sparse
 from gpuboost.data.frames import as_frame, read_series
 from gpuboost.data.values import kind_of, level_of, shown
 
@@ -26,17 +26,15 @@ def numeric_targets(y: Any, n_rows: int, name: str = "y") -> Array:
         values = np.column_stack([_floats(column, name) for column in data])
     elif isinstance(data, (Numbers, Coded)):
         values = _floats(data, name)
-    elif data.dtype.kind in "biuf" and not np.ma.isMaskedArray(data):
-        with beside(data):
-            values = data.astype(np.float64, copy=not (is_on_gpu(data) or data.flags.aligned))
+    elif is_real(data) and not np.ma.isMaskedArray(data):
+        values = as_floats(data)
     else:
         columns = data.T if data.ndim == 2 else [data]
         values = np.column_stack([_floats(read_array(column, name), name) for column in columns])
         values = values.reshape(data.shape)
     with beside(values):
-        finite = array_module(values).isfinite(values).reshape(-1)
-        if not bool(finite.all()):
-            cell = int(finite.argmin())
+        if values.size and not np.isfinite(value_range(values)).all():
+            cell = int(array_module(values).isfinite(values).reshape(-1).argmin())
             found = (
                 "NaN or a missing value" if np.isnan(float(values.ravel()[cell])) else "infinity"
             )
@@ -53,6 +51,8 @@ def row_weights(
     """Checked weights. Only a part of a table, which is not `whole`, may have none above zero."""
     if sample_weight is None:
         return None
+    if getattr(sample_weight, "ndim", None) == 0:
+        sample_weight = host_value(sample_weight)
     if isinstance(sample_weight, Real):
         sample_weight = np.full(n_rows, sample_weight, np.float64)
     weights = numeric_targets(sample_weight, n_rows, name)
@@ -60,7 +60,7 @@ def row_weights(
         raise ValueError(f"{name} must hold one weight a row, but has shape {weights.shape}")
     with beside(weights):
         weights = weights.reshape(n_rows)
-        lightest, heaviest = float(weights.min()), float(weights.max())
+        lightest, heaviest = value_range(weights)
         if lightest < 0:
             raise ValueError(
                 f"{name} is negative ({lightest:g}) in row {int(weights.argmin())}. "
@@ -137,7 +137,7 @@ def _open(y: Any, n_rows: int, name: str) -> Any:
         raise ValueError(
             f"This estimator requires {name} to be passed, but the target {name} is None"
         )
-    if issparse(y):
+    if is_sparse(y):
         raise ValueError(
             f"{name} is a sparse matrix, which is not supported. Pass {name}.toarray()."
         )
@@ -206,9 +206,9 @@ def _read_labels(y: Any, n_rows: int, name: str) -> tuple[Coded, dict[int, Any],
     with beside(data.codes if isinstance(data, Coded) else data.values):
         column = data.coded()
         used = column.used()
-        if len(used) < len(column.values) or bool((column.codes < 0).any()):
+        if len(used) < len(column.values) or count_true(column.codes < 0):
             nulls = column.spread(used, False, True, bool)
-            if bool(nulls.any()):
+            if count_true(nulls):
                 raise ValueError(
                     f"{name} holds NaN or a missing label in row {int(nulls.argmax())}. "
                     "Drop such rows, or give them a class of their own."
@@ -219,4 +219,6 @@ def _read_labels(y: Any, n_rows: int, name: str) -> tuple[Coded, dict[int, Any],
 def rows_with_weight(weights: Array) -> Array:
     """Their positions, on the host, or None if that is all rows."""
     with beside(weights):
-        return None if weights is None or weights.all() else np.flatnonzero(to_host(weights != 0))
+        if weights is None or not weights.size or value_range(weights)[0] > 0:
+            return None
+        return np.flatnonzero(to_host(weights != 0))

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from gpuboost.backends.arrays import host_value
 from gpuboost.data.schema import Schema
 from gpuboost.estimators.display import Displaying
 from gpuboost.model import files
@@ -45,6 +46,11 @@ class Estimator(Displaying):
         settings = {k: v for k, v in vars(self).items() if "_" not in (k[0], k[-1])}
         self.__dict__ = settings | vars(loaded)
         return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Parameters that were given as device arrays would tie a pickle to a GPU."""
+        state = super().__getstate__()
+        return state | {name: host_value(own) for name, own in state.items() if name[-1] != "_"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)

@@ -9,10 +9,12 @@ import numpy as np
 
 from gpuboost import backends
 from gpuboost.backends import Array, array_module, is_on_gpu, placed_like, to_host
+from gpuboost.backends.arrays import count_true
 from gpuboost.boosting.parameters import Parameters
 from gpuboost.boosting.sums import exact_sum
 from gpuboost.cluster import ALONE, Cluster
 from gpuboost.data.columns import beside
+from gpuboost.data.containers import as_array
 from gpuboost.data.examples import Examples
 from gpuboost.data.targets import encode_labels, learn_labels, numeric_targets
 from gpuboost.estimators.arguments import Given
@@ -51,12 +53,13 @@ class GPUBoostClassifier(Classifier, BoostedEstimator):
 
     def _read_targets(self, y: Any, n_rows: int, name: str, learn: bool) -> Array:
         if learn:
+            y = as_array(y, name) if hasattr(y, "__dlpack__") and not hasattr(y, "shape") else y
             shape: Any = np.shape(y[:1]) if isinstance(y, list) else getattr(y, "shape", ())
             self.multilabel_ = len(shape) == 2 and shape[1] > 1
         if self.multilabel_:
             flags = numeric_targets(y, n_rows, name).reshape(n_rows, -1).T
             with beside(flags):
-                other_values = bool(((flags != 0) & (flags != 1)).any())
+                other_values = count_true((flags != 0) & (flags != 1))
             if other_values:
                 raise ValueError(f"{name} has several columns, so each must be a label of 0 or 1")
             if learn:

@@ -15,6 +15,7 @@ from sklearn.base import is_classifier
 from gpuboost import backends
 from gpuboost.automatic import settle_folds
 from gpuboost.backends import to_host
+from gpuboost.backends.arrays import count_true, host_value
 from gpuboost.boosting.loop import Watch, boost
 from gpuboost.boosting.scoreboard import Log, copy_of
 from gpuboost.boosting.stopping import Best
@@ -158,14 +159,16 @@ def _across(outcomes: Sequence[Outcome], summary: Any) -> Log:
 def _fold_task(blank: BoostedEstimator, whole: Task, fold: Fold, train_scores: bool) -> Task:
     """Each fold learns its own bins and class weights, so nothing leaks from its test rows."""
     train, test = map(whole.train.subset, fold)
-    if any(part.weights is not None and not part.weights.any() for part in (train, test)):
+    if any(
+        part.weights is not None and not count_true(part.weights != 0) for part in (train, test)
+    ):
         raise ValueError("sample_weight is zero in all of a fold's training or test rows")
     evaluations = {"train": train, "test": test} if train_scores else {"test": test}
     return replace(whole, train=blank._weigh(whole.settings, train), evaluations=evaluations)
 
 
 def _split(examples: Examples, folds: Any, groups: Any, stratified: bool, seed: int) -> list[Fold]:
-    n_rows = examples.table.n_rows
+    n_rows, folds, groups = examples.table.n_rows, host_value(folds), to_host(groups)
     if groups is None and examples.queries is not None:
         groups = to_host(examples.queries)
     elif groups is not None and not (isinstance(folds, Integral) or hasattr(folds, "split")):
@@ -193,7 +196,7 @@ def _split(examples: Examples, folds: Any, groups: Any, stratified: bool, seed: 
 
 
 def _positions(rows: Any, n_rows: int) -> np.ndarray:
-    rows = np.asarray(rows)
+    rows = np.asarray(to_host(rows))
     if rows.dtype == bool and rows.shape == (n_rows,):
         rows = np.flatnonzero(rows)
     whole_numbers = rows.ndim == 1 and rows.size and rows.dtype.kind in "iu"

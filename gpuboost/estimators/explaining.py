@@ -10,8 +10,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuboost.backends import Array, to_host
 from gpuboost.data.schema import Schema
-from gpuboost.data.table import Table
-from gpuboost.estimators.predicting import IterationRange, Predicting, beside_table
+from gpuboost.data.table import Table, beside_table
+from gpuboost.estimators.predicting import IterationRange, Predicting
 from gpuboost.model.exportable import dense_on_host
 from gpuboost.model.importances import forest_importances
 from gpuboost.model.linear import LinearModel, zero_filled
@@ -40,6 +40,7 @@ class Explaining(Predicting):
             kept = _EXPLAINERS.get(self.model_)
             if kept is None or kept[0] is not predictor:
                 kept = predictor, Explainer(self._rounds(iteration_range), predictor)
+                backend.synchronize()  # before another thread can find it
                 _EXPLAINERS[self.model_] = kept
             return beside_table(kept[1].values(table), table)
 

@@ -10,10 +10,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from gpuboost.backends import Array, array_module, placed_like, to_host
+from gpuboost.backends import Array, array_module, placed_like
+from gpuboost.backends.arrays import host_value
 from gpuboost.data.columns import beside
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.targets import numeric_targets
+from gpuboost.estimators.scoring import collected
 from gpuboost.model.json_values import array_from, array_to_json
 
 _PADDING_SHARE = 0.05  # of the mean spread, so that quantiles which meet still give a width
@@ -41,11 +43,12 @@ class Intervals:
         Other arguments, such as `base_margin`, go to `predict`.
         """
         check_is_fitted(self, "schema_")
-        centres, spreads = map(to_host, self._centres_and_spreads(X, predict_arguments))
+        predictions = np.asarray(collected(self.predict(X, **predict_arguments)))
+        centres, spreads = self._centres_and_spreads(predictions)
         if not (n_rows := len(centres)):
             raise ValueError("calibrate needs rows, and X has none")
         y = X.y if y is None and isinstance(X, Dataset) else y
-        targets = to_host(numeric_targets(y, n_rows)).reshape(n_rows, -1)
+        targets = numeric_targets(collected(y), n_rows).reshape(n_rows, -1)
         if targets.shape != centres.shape:
             raise ValueError(
                 f"y has {targets.shape[1]} columns, but the model has {centres.shape[1]} targets"
@@ -67,16 +70,15 @@ class Intervals:
                 "fitted on. A new fit clears the calibration."
             )
         scores, padding = self.calibration_
-        score = scores[_rank(coverage, len(scores)) - 1] * _OVER_ROUNDING
-        centres, spreads = self._centres_and_spreads(X, predict_arguments)
+        score = scores[_rank(host_value(coverage), len(scores)) - 1] * _OVER_ROUNDING
+        centres, spreads = self._centres_and_spreads(self.predict(X, **predict_arguments))
         with beside(centres):
             reach = (spreads + padding) * placed_like(score, centres)
             bounds = array_module(centres).stack([centres - reach, centres + reach], axis=-1)
             return bounds[:, 0] if len(score) == 1 else bounds
 
-    def _centres_and_spreads(self, X: Any, arguments: dict[str, Any]) -> tuple[Array, Array]:
+    def _centres_and_spreads(self, predictions: Array) -> tuple[Array, Array]:
         """Both (rows, targets). Only several quantiles have a spread."""
-        predictions = self.predict(X, **arguments)
         with beside(predictions):
             columns = predictions[:, None] if predictions.ndim == 1 else predictions
             low = high = columns

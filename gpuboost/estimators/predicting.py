@@ -12,12 +12,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuboost import backends
 from gpuboost.backends import Array, Backend
+from gpuboost.backends.arrays import host_value
 from gpuboost.boosting.boosters import MODEL_KINDS, Model
 from gpuboost.boosting.links import apply_link
 from gpuboost.boosting.task import check_margin
 from gpuboost.data.schema import Schema
 from gpuboost.data.sparse import few_rows_in_full
-from gpuboost.data.table import Table
+from gpuboost.data.table import Table, beside_table
 from gpuboost.estimators.arguments import read_margin, read_table
 from gpuboost.estimators.state import BoostedState
 from gpuboost.model.forest import Forest
@@ -46,7 +47,7 @@ class Predicting(BoostedState):
     def _rounds(self, iteration_range: IterationRange) -> Any:
         if iteration_range is None:
             return self.model_
-        (start, stop), n_rounds = iteration_range, self.model_.n_rounds
+        (start, stop), n_rounds = host_value(iteration_range), self.model_.n_rounds
         if not 0 <= start <= (stop or n_rounds) <= n_rounds:
             raise ValueError(
                 f"iteration_range {iteration_range} is outside the model's {n_rounds} rounds"
@@ -55,11 +56,13 @@ class Predicting(BoostedState):
 
     def _predictor(self, backend: Backend, iteration_range: IterationRange) -> Predictor:
         """The last one made is kept, since making one costs more than predicting a few rows."""
-        key = backend, backend.device_name(), iteration_range and tuple(iteration_range)
+        rounds = None if iteration_range is None else tuple(host_value(iteration_range))
+        key = backend, backend.device_name(), rounds
         kept = _PREDICTORS.get(self.model_)
         if kept is None or kept[0] != key:
             make = MODEL_KINDS[type(self.model_)].predictor
             kept = key, make(backend, self._rounds(iteration_range), self.schema_)
+            backend.synchronize()  # before another thread can find it
             _PREDICTORS[self.model_] = kept
         return kept[1]
 
@@ -94,12 +97,6 @@ class Predicting(BoostedState):
             numbered = replace(forest, value=numbers, base_margin=np.zeros(forest.n_trees))
             leaves = Predictor(backend, numbered, self.schema_).margins(table)
             return beside_table(leaves.T.astype(np.int32), table)
-
-
-def beside_table(result: Array, table: Table) -> Array:
-    if not table.on_gpu:
-        return backends.to_host(result)
-    return backends.placed_like(result, table.take(slice(0, 1)))
 
 
 def rows_first(values: Array) -> Array:

@@ -9,11 +9,16 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from gpuboost.backends import to_host
 
 
+def collected(values: Any) -> Any:
+    """Values in this process's memory, from a GPU, from Dask's workers or from their GPUs."""
+    return to_host(values.compute() if hasattr(values, "__dask_graph__") else values)
+
+
 def _score(metric: str, y: Any, predicted: Any, sample_weight: Any) -> float:
     from sklearn import metrics  # slow to import
 
     function = getattr(metrics, metric)
-    return function(to_host(y), to_host(predicted), sample_weight=to_host(sample_weight))
+    return function(collected(y), collected(predicted), sample_weight=collected(sample_weight))
 
 
 class Regressor(RegressorMixin):

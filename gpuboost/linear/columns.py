@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from gpuboost import backends
+from gpuboost.backends.arrays import as_floats
 from gpuboost.data.columns import beside
 from gpuboost.data.schema import Schema
 
@@ -27,7 +28,7 @@ def in_callers_units(schema: Schema, block: Any) -> Any:
         return block
     with beside(block):
         dense = block.toarray() if sparse.issparse(block) else block
-        return dense + backends.placed_like(schema.origins, dense)
+        return as_floats(dense) + backends.placed_like(schema.origins, dense)
 
 
 def refuse_non_finite(schema: Schema, matrix: Any) -> None:

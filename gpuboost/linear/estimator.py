@@ -14,15 +14,16 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuboost import backends
 from gpuboost.backends import Array
+from gpuboost.backends.arrays import count_true, host_value
 from gpuboost.cluster import ALONE, Cluster
 from gpuboost.data.columns import beside
 from gpuboost.data.schema import Schema, learn_schema
-from gpuboost.data.table import ALL, Table
+from gpuboost.data.table import ALL, Table, beside_table
 from gpuboost.data.targets import numeric_targets, row_weights
 from gpuboost.estimators.base import Estimator
 from gpuboost.estimators.exporting import LinearExporting
 from gpuboost.estimators.intervals import Intervals
-from gpuboost.estimators.scoring import Regressor
+from gpuboost.estimators.scoring import Regressor, collected
 from gpuboost.linear.columns import in_callers_units, refuse_categories, refuse_non_finite
 from gpuboost.linear.descent import Limits, Progress, SGDSettings, solve_gd, solve_sgd
 from gpuboost.linear.normal import solve_normal
@@ -131,22 +132,23 @@ class LinearRegression(Regressor, Intervals, LinearExporting, Estimator):
             for _, block in table.blocks() if table.n_rows else [(0, table.take(ALL))]:
                 matrix = in_callers_units(self.schema_, block)
                 part = passes.linear_predict(passes.resident(matrix), coefficients)
-                if not bool(backend.xp.isfinite(part).all()):
+                if count_true(~backend.xp.isfinite(part)):
                     refuse_non_finite(self.schema_, matrix)
                 part += intercepts
                 parts.append(backends.placed_like(part, block))
         with beside(parts[0]):
             xp = backends.array_module(parts[0])
             predictions = parts[0] if len(parts) == 1 else xp.concatenate(parts)
+        predictions = beside_table(predictions, table)
         return predictions[:, 0] if np.ndim(self.coef_) == 1 else predictions
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², averaged over the targets."""
         from sklearn.metrics import r2_score  # slow to import, and seldom needed
 
-        predictions = backends.to_host(self.predict(X))
-        targets = backends.to_host(numeric_targets(y, len(predictions)))
-        weights = backends.to_host(row_weights(sample_weight, len(predictions)))
+        predictions = collected(self.predict(X))
+        targets = numeric_targets(collected(y), len(predictions))
+        weights = row_weights(collected(sample_weight), len(predictions))
         return r2_score(targets, predictions, sample_weight=weights)
 
     @property
@@ -210,12 +212,12 @@ class LinearRegression(Regressor, Intervals, LinearExporting, Estimator):
     def _solve(
         self, problem: Problem, limits: Limits, resume: bool
     ) -> tuple[Solution, Progress | None]:
-        alpha, rate = float(self.alpha), self._number("learning_rate")
+        alpha, rate = self._number("alpha"), self._number("learning_rate")
         if self.solver == "normal":
             return solve_normal(problem, alpha, *limits), None
         if self.solver == "gd":
             return solve_gd(problem, alpha, bool(self.standardize), rate, limits), None
-        seed: Any = self.random_state or 0
+        seed: Any = host_value(self.random_state) or 0
         if not isinstance(seed, Integral):
             seed = int.from_bytes(seed.bytes(8), "little")
         t0, t1, batch_size = map(self._number, ("t0", "t1", "batch_size"))
@@ -237,7 +239,7 @@ class LinearRegression(Regressor, Intervals, LinearExporting, Estimator):
 
     def _number(self, name: str) -> Any:
         """A checked numeric parameter as a Python number, or None for "auto"."""
-        value = getattr(self, name)
+        value = host_value(getattr(self, name))
         if name != "alpha" and isinstance(value, str) and value == "auto":
             return None
         whole, may_be_zero = name in ("max_iter", "batch_size"), name in ("alpha", "tol")
@@ -254,7 +256,7 @@ class LinearRegression(Regressor, Intervals, LinearExporting, Estimator):
         if not isinstance(self.solver, str) or self.solver not in _DEFAULT_LIMITS:
             raise ValueError(f"solver must be 'normal', 'gd' or 'sgd', not {self.solver!r}")
         for name in ("fit_intercept", "standardize"):
-            if not isinstance(value := getattr(self, name), (bool, np.bool_)):
+            if not isinstance(value := host_value(getattr(self, name)), (bool, np.bool_)):
                 raise ValueError(f"{name} must be True or False, not {value!r}")
         given = [name for name in _SOLVERS_USING if self._number(name) is not None]
         for name in given:
@@ -264,12 +266,12 @@ class LinearRegression(Regressor, Intervals, LinearExporting, Estimator):
         if "learning_rate" in given and ("t0" in given or "t1" in given):
             raise ValueError("Give a constant learning_rate or the schedule t0, t1, not both.")
         seeds = (Integral, np.random.RandomState, np.random.Generator, type(None))
-        if not isinstance(self.random_state, seeds):
+        if not isinstance(host_value(self.random_state), seeds):
             raise ValueError(
                 f"random_state must be a whole number, a NumPy generator or None, "
                 f"not {self.random_state!r}"
             )
-        if not isinstance(self.n_jobs, (Integral, type(None))):
+        if not isinstance(host_value(self.n_jobs), (Integral, type(None))):
             raise ValueError(f"n_jobs must be a whole number or None, not {self.n_jobs!r}")
         self._number("alpha")
         default = _DEFAULT_LIMITS[self.solver]

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from gpuboost import backends
 from gpuboost.backends import Array, Backend
+from gpuboost.backends.arrays import count_true
 from gpuboost.data.columns import beside
 from gpuboost.data.schema import Schema
 from gpuboost.data.table import Table
@@ -58,7 +59,7 @@ def zero_filled(schema: Schema, block: Any) -> Any:
     values = block.data if sparse.issparse(block) else block
     xp = backends.array_module(values)
     with beside(values):
-        if bool(xp.isfinite(values).all()):
+        if not count_true(~xp.isfinite(values)):
             return block
         filled = xp.where(xp.isnan(values), values.dtype.type(0), values)
     if sparse.issparse(block):

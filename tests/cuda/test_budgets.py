@@ -128,11 +128,11 @@ def test_leaves_are_watched_once_in_64():
     assert cost.synchronisations == 1
 
 
-def test_an_evaluation_set_costs_three_waits_and_five_numbers():
+def test_an_evaluation_set_costs_one_wait_and_five_numbers():
     kind, arguments = examples("binary:logistic")
     watched = arguments | {"eval_set": [(arguments["X"], arguments["y"])]}
     cost = second_round(kind, watched, objective="binary:logistic", max_depth=1)
-    assert (cost.synchronisations, cost.bytes_to_host) == (3, tree_bytes(3) + 5 * 8)
+    assert (cost.synchronisations, cost.bytes_to_host) == (1, tree_bytes(3) + 5 * 8)
 
 
 def test_dart_reads_each_tree_once_more():

@@ -2,6 +2,7 @@
 
 import cupy as xp
 
+from gpuboost.backends.cuda import arrays
 from gpuboost.backends.cuda.binning import bin_block, bin_entries, empty_bins
 from gpuboost.backends.cuda.elementwise import evaluate, log_sum_exp, sum_limbs
 from gpuboost.backends.cuda.growing import find_splits, growth_scratch, make_splits
@@ -14,6 +15,7 @@ from gpuboost.backends.cuda.memory import (
     histogram_budget,
     read_records,
     reads_are_free,
+    synchronize,
     to_device,
     view_of,
 )

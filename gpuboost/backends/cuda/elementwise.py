@@ -6,10 +6,12 @@ import cupy
 import numpy as np
 
 from gpuboost.backends import Array
+from gpuboost.backends.cuda.arrays import find_range
 from gpuboost.backends.cuda.launching import MOST_GRID_ROWS, blocks_for, launch
 from gpuboost.backends.cuda.source import Variant
 from gpuboost.backends.portable import Formula, exp, log
 from gpuboost.backends.records import LIMBS
+from gpuboost.backends.selection import residual_of
 
 _THREADS = 256
 _SUMS = Variant("sums.cu", (), (("portable_exp", exp), ("portable_log", log)))
@@ -48,16 +50,13 @@ def log_sum_exp(margins: Array) -> Array:
     return out
 
 
-def sum_limbs(values: Array, scale: float) -> Array:
-    totals = cupy.zeros(LIMBS, np.int64)
-    launch(
-        _SUMS,
-        "sum_limbs",
-        blocks_for(len(values), 8 * _THREADS),
-        _THREADS,
-        values,
-        len(values),
-        scale,
-        totals,
-    )
-    return totals
+def sum_limbs(values: Array, largest: float | None) -> tuple[np.ndarray, float]:
+    results = cupy.zeros(2 + LIMBS, np.int64)  # together, so that one wait brings them all
+    keys, totals = results[:2].view(np.uint64), results[2:]
+    find_range(values if largest is None else cupy.asarray([largest]), keys)
+    blocks = blocks_for(len(values), 8 * _THREADS)
+    launch(_SUMS, "sum_limbs", blocks, _THREADS, values, len(values), keys, totals)
+    found = results.get()
+    if largest is None:
+        largest = float(residual_of(found[:2]).max()) if len(values) else 0.0
+    return found[2:], largest

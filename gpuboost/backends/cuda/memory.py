@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 import os
 import traceback
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from types import ModuleType, TracebackType
 from typing import Any
 
@@ -22,8 +24,17 @@ _FORKED = (
 )
 
 
+# CuPy imports cupyx lazily, cupyx imports Optuna, and Optuna keeps a traceback for ever. On a
+# thread of its own, that traceback leads to no frame that holds arrays.
+with ThreadPoolExecutor(1) as _thread:
+    _thread.submit(lambda: dir(import_module("cupyx"))).result()
+
+
 class Session:
-    """Makes a GPU current, and gives its memory back when the work inside fails."""
+    """Makes a GPU current, and gives its memory back when the work inside fails.
+
+    Leaving waits for that work, so any stream may then use, or free, the arrays that it touched.
+    """
 
     def __init__(self, ordinal: int | None, n_jobs: int | None) -> None:
         global _first_user
@@ -49,6 +60,7 @@ class Session:
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         try:
+            synchronize()
             if error is None:
                 return
             traceback.clear_frames(trace)  # a notebook keeps the traceback, and so its arrays
@@ -67,6 +79,10 @@ def device_name() -> str:
     return f"cuda:{cupy.cuda.Device().id}"
 
 
+def synchronize() -> None:
+    cupy.cuda.get_current_stream().synchronize()
+
+
 def view_of(data: Any) -> Array:
     if isinstance(data, cupy.ndarray):
         return data
@@ -77,8 +93,10 @@ def view_of(data: Any) -> Array:
 def to_device(array: Array) -> Array:
     if isinstance(array, np.ndarray) and array.dtype.names:
         array = np.ascontiguousarray(array).view(np.uint8).reshape(*array.shape, array.itemsize)
-    elif isinstance(array, cupy.ndarray) and array.data.device_id != cupy.cuda.runtime.getDevice():
-        return _from_other_gpu(array)
+    elif backends.is_on_gpu(array):
+        array = view_of(array)
+        if array.data.device_id != cupy.cuda.runtime.getDevice():
+            return _from_other_gpu(array)
     return cupy.asarray(array)
 
 
@@ -86,9 +104,9 @@ def _from_other_gpu(array: Array) -> Array:
     """CuPy refuses a strided source, and does not order the copy with the source GPU's work."""
     with array.device:
         source = array if array.flags.forc else cupy.ascontiguousarray(array)
-        cupy.cuda.get_current_stream().synchronize()
+        synchronize()
     copied = cupy.asarray(source)
-    cupy.cuda.get_current_stream().synchronize()  # before the source's memory can be reused
+    synchronize()  # before the source's memory can be reused
     return copied
 
 

@@ -22,5 +22,6 @@ from gpuboost.backends.numpy.memory import (
     histogram_budget,
     read_records,
     reads_are_free,
+    synchronize,
     to_device,
 )

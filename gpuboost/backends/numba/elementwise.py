@@ -10,6 +10,7 @@ from numba import int32
 from gpuboost.backends import Array
 from gpuboost.backends.numba.intrinsics import atomic_add, stack_array
 from gpuboost.backends.numba.threads import parallel
+from gpuboost.backends.numpy.elementwise import limb_scale
 from gpuboost.backends.portable import Formula, exp, log, maximum
 from gpuboost.backends.records import LIMB_BITS, LIMBS
 
@@ -108,7 +109,7 @@ def _sum_limbs(stretch: int, worker: int, values: Array, scale: float, totals: A
         atomic_add(totals, limb, total)
 
 
-def sum_limbs(values: Array, scale: float) -> Array:
-    totals = np.zeros(LIMBS, np.int64)
+def sum_limbs(values: Array, largest: float | None) -> tuple[np.ndarray, float]:
+    totals, (scale, largest) = np.zeros(LIMBS, np.int64), limb_scale(values, largest)
     _sum_limbs(_stretches(len(values)), values, scale, totals)
-    return totals
+    return totals, largest

@@ -17,6 +17,7 @@ from gpuboost.backends.numpy.memory import (
     histogram_budget,
     read_records,
     reads_are_free,
+    synchronize,
     to_device,
 )
 from gpuboost.backends.numpy.planting import count_exponents, growth_scratch, plant, start_roots

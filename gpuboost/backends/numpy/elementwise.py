@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from gpuboost.backends import Array
+from gpuboost.backends.arrays import largest_magnitude
 from gpuboost.backends.portable import Formula, exp, log
-from gpuboost.backends.records import LIMB_BITS, LIMBS
+from gpuboost.backends.records import LIMB_BITS, LIMBS, UNIT_RANGE
 
 
 def evaluate(
@@ -40,11 +43,26 @@ def log_sum_exp(margins: Array) -> Array:
     return top + log(total)
 
 
-def sum_limbs(values: Array, scale: float) -> Array:
-    """Cut each of `values * scale`, below 2^LIMB_BITS, into LIMBS integers, and sum each limb."""
+def limb_exponent(largest: float) -> int:
+    """The power of two that values up to `largest` stay below."""
+    return max(math.frexp(largest)[1], -UNIT_RANGE)
+
+
+def limb_scale(values: Array, largest: float | None) -> tuple[float, float]:
+    largest = largest_magnitude(values) if largest is None else largest
+    return math.ldexp(1.0, LIMB_BITS - limb_exponent(largest)), largest
+
+
+def sum_limbs(values: Array, largest: float | None) -> tuple[np.ndarray, float]:
+    """Scale the values below 2^LIMB_BITS, cut each into LIMBS integers, and sum each limb.
+
+    `largest` is the greatest magnitude, or None to find it. It comes back with the host's sums,
+    which mean nothing unless it is finite.
+    """
+    scale, largest = limb_scale(values, largest)
     rest, totals = values * scale, np.empty(LIMBS, np.int64)
     for limb in range(LIMBS):
         whole = np.rint(rest)
         totals[limb] = whole.sum(dtype=np.int64)
         rest = (rest - whole) * 2.0**LIMB_BITS
-    return totals
+    return totals, largest

@@ -14,6 +14,7 @@ from scipy import sparse
 
 from gpuboost import backends
 from gpuboost.backends import Array
+from gpuboost.backends.arrays import as_floats
 from gpuboost.backends.hashing import shuffled
 
 _HOST_BLOCK_CELLS = 1 << 17
@@ -82,7 +83,7 @@ def largest_row(rows: Rows, stretch: Array) -> float:
     largest = rows.center.sum() * 0
     xp = backends.array_module(rows.center)
     for block in row_blocks(rows.matrix):
-        scaled = (rows.matrix[block] - rows.center) * stretch
+        scaled = (as_floats(rows.matrix[block], rows.center.dtype) - rows.center) * stretch
         lengths = (scaled * scaled).sum(axis=1)
         if rows.weights is not None:
             lengths *= rows.weights[block]
@@ -95,6 +96,7 @@ def augmented(matrix: Array, targets: Array, weights: Array | None, anchor: Arra
     xp = backends.array_module(anchor)
     n_rows, n_features = matrix.shape
     columns = xp.empty((n_rows, len(anchor) + 1))
+    matrix = as_floats(matrix) if backends.is_on_gpu(matrix) else matrix
     xp.subtract(matrix, anchor[:n_features], out=columns[:, :n_features])
     xp.subtract(targets.T, anchor[n_features:], out=columns[:, n_features + 1 :])
     columns[:, n_features] = 1.0

@@ -35,6 +35,10 @@ def to_device(array: Array) -> Array:
     return backends.to_host(array)
 
 
+def synchronize() -> None:
+    """Wait for the queued work. Call it before other threads or streams can see its results."""
+
+
 def empty_records(shape: tuple[int, ...], dtype: np.dtype) -> Array:
     """An array of records. On a GPU a record is a last axis of bytes."""
     return np.empty(shape, dtype)

@@ -27,8 +27,11 @@ Accesses are ordered by `__syncthreads`, by `__syncwarp` (not by shuffles or vot
 same value together. A kernel may touch only the views that it was passed. A copy between devices
 must be contiguous, and follow a synchronisation of its source.
 
-Not emulated: overlap between streams, blocks that wait for each other, register limits (see
-`tests.cuda.nvrtc`), and the flushing of float32 subnormals in array functions or on aarch64.
+An array may pass from one stream to another, or be freed after that, only behind an event or a
+synchronisation. Kernels and array functions flush float32 subnormals, as CuPy's do.
+
+Not emulated: blocks that wait for each other, register limits (see `tests.cuda.nvrtc`), and the
+flushing of subnormals in kernels on aarch64.
 """
 
 import importlib.util

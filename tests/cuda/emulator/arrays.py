@@ -39,6 +39,16 @@ _SYNCHRONISING = frozenset(
         "unique_values",
     ]
 )
+# Operations that keep float32 subnormals, unless they change the type.
+_MOVES = frozenset(
+    ["ascontiguousarray", "asfortranarray", "astype", "column_stack", "concatenate", "copy"]
+    + ["flatten", "setitem", "stack", "take", "tile", "where"]
+)
+_FLUSHED_TYPES = "float32", "bfloat16"
+_IN_PLACE = frozenset(
+    ["fill", "setitem", "sort"]
+    + [f"__i{name}__" for name in ("add", "sub", "mul", "truediv", "and", "or", "xor")]
+)
 _ARRAY_PARAMETERS = frozenset(
     ["a", "ar", "ary", "b", "condition", "v", "weights", "x", "x1", "x2", "y"]
 )
@@ -47,7 +57,7 @@ _ARRAY_PARAMETERS = frozenset(
 def allocate(shape, dtype, order="C"):
     """An uninitialised array on the current device."""
     dtype = np.dtype(dtype)
-    if dtype.char not in "?bhilqBHILQefdFD" or not dtype.isnative:
+    if (dtype.char not in "?bhilqBHILQefdFD" and dtype.name != "bfloat16") or not dtype.isnative:
         raise ValueError(f"Unsupported dtype {dtype}")
     shape = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
     if any(length < 0 for length in shape):
@@ -92,6 +102,7 @@ def values_of(operand):
                 f"The device where the array resides ({device}) is different from the current "
                 f"device ({memory.current.device})."
             )
+        operand._allocation.access(writes=False)
         return operand._values
     if type(operand) in (tuple, list):
         return type(operand)(values_of(item) for item in operand)
@@ -110,12 +121,32 @@ def check_copy_source(array, order):
         raise EmulatorError(f"a copy from device {array.device.id} may overtake the work there")
 
 
+def flushed(values):
+    """Operands as CuPy's kernels, which are compiled with -ftz=true, see them."""
+    if type(values) in (tuple, list):
+        return type(values)(map(flushed, values))
+    if isinstance(values, (np.ndarray, np.float32)) and values.dtype.name in _FLUSHED_TYPES:
+        with np.errstate(all="ignore"):
+            tiny = (values != 0) & (abs(values) < np.finfo(np.float32).tiny)
+            if tiny.any():
+                return np.where(tiny, values * values.dtype.type(0), values)
+    return values
+
+
 def operate(name, function, args, kwargs):
     """Run a NumPy function on device operands, as CuPy would its own."""
     values = values_of(args)
     keywords = {key: values_of(value) for key, value in kwargs.items()}
+    in_place = name in _IN_PLACE and function is not getattr(np, name, None)
+    written = kwargs.get("out", args[0] if in_place else None)
+    if isinstance(written, ndarray):
+        written._allocation.access(writes=True)
     with np.errstate(all="ignore"):
+        if name not in _MOVES:
+            values = (*values[:in_place], *flushed(values[in_place:]))
         result = function(*values, **keywords)
+        if name in _MOVES and getattr(result, "dtype", np.float32) != np.float32:
+            result = function(*flushed(values), **keywords)
     counters.array_operations[name] += 1
     memory.busy_devices.add(memory.current.device)
     for operand in (*args, *kwargs.values()):
@@ -207,6 +238,7 @@ class ndarray:
         return types.SimpleNamespace(exported=self)
 
     def get(self, stream=None, order="C", out=None, blocking=True):
+        self._allocation.access(False, stream)
         if blocking:
             devices.synchronise(self.device.id)
         counters.bytes_to_host += self.nbytes
@@ -222,6 +254,7 @@ class ndarray:
         self._check_transfer(arr)
         if not (self.flags.c_contiguous or self.flags.f_contiguous):
             raise RuntimeError("Cannot set to non-contiguous array")
+        self._allocation.access(True, stream)
         counters.bytes_to_device += self.nbytes
         self._values[...] = arr
 
@@ -237,6 +270,8 @@ class ndarray:
 
     def copy(self, order="C"):
         check_copy_source(self, order)
+        if self.device.id == memory.current.device:
+            self._allocation.access(writes=False)
         return operate("copy", lambda: self._values.copy(order), (), {})
 
     def __copy__(self):
@@ -269,6 +304,8 @@ class ndarray:
             raise TypeError(f"Unsupported type {type(value)}: host arrays need cupy.asarray")
         index = _index_values(key)
         counters.synchronisations += _masks(index)
+        if isinstance(value, ndarray) and value.dtype != self.dtype:
+            value = _view(flushed(value._values), value._allocation)
         operate("setitem", lambda to, source: to.__setitem__(index, source), (self, value), {})
 
     def __array__(self, dtype=None, copy=None):

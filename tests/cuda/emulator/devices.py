@@ -1,10 +1,10 @@
-"""Devices, streams, events and the runtime API. All work finishes as soon as it is queued."""
+"""Devices, streams, events and the runtime API. All work runs as soon as it is queued."""
 
 import itertools
 import threading
 import time
 
-from . import memory, state
+from . import memory, ordering, state
 from .memory import current
 from .state import DEVICE_COUNT, EmulatorError, counters, settings
 
@@ -15,9 +15,16 @@ class CUDARuntimeError(RuntimeError):
         self.status = status
 
 
-def synchronise(device=None):
+def synchronise(device=None, clock=None):
+    """Wait for the work on `clock`, or else for the device's current stream."""
     counters.synchronisations += 1
     memory.busy_devices.discard(current.device if device is None else device)
+    ordering.wait_for(memory.current_queue(device).mark() if clock is None else clock)
+
+
+def synchronise_device(device=None):
+    synchronise(device)
+    ordering.wait_for_device(current.device if device is None else device)
 
 
 def get_device():
@@ -71,7 +78,6 @@ _PROPERTY_BY_ATTRIBUTE = {
 class _Stacks(threading.local):
     def __init__(self):
         self.devices = []
-        self.streams = [[] for _ in range(DEVICE_COUNT)]
 
 
 _entered = _Stacks()
@@ -107,7 +113,7 @@ class Device:
         return self
 
     def synchronize(self):
-        synchronise(self.id)
+        synchronise_device(self.id)
 
     @property
     def compute_capability(self):
@@ -132,13 +138,14 @@ class Event:
 
     def __init__(self, block=False, disable_timing=False, interprocess=False):
         self._timed = not disable_timing
-        self._time = None
+        self._time, self.clock = None, {}
 
     def record(self, stream=None):
         self._time = time.perf_counter() if self._timed else None
+        self.clock = (stream or get_current_stream()).queue.mark()
 
     def synchronize(self):
-        synchronise()
+        synchronise(clock=self.clock)
 
 
 def get_elapsed_time(start_event, end_event):
@@ -157,22 +164,27 @@ class Stream:
         self.ptr = 0 if null else next(self._handles)
         self.device_id = -1 if null else current.device
         self.is_non_blocking = non_blocking
+        self._queue = None if null else ordering.Queue(current.device, False, not non_blocking)
+
+    @property
+    def queue(self):
+        return self._queue or memory.null_queues[current.device]
 
     def __enter__(self):
         check_stream(self)
-        _entered.streams[current.device].append(self)
+        current.streams[current.device].append(self)
         return self
 
     def __exit__(self, *exception):
-        _entered.streams[current.device].pop()
+        current.streams[current.device].pop()
 
     def use(self):
         check_stream(self)
-        _entered.streams[current.device][-1:] = [self]
+        current.streams[current.device][-1:] = [self]
         return self
 
     def synchronize(self):
-        synchronise()
+        synchronise(clock=self.queue.mark())
 
     def record(self, event=None):
         event = event or Event(disable_timing=True)
@@ -182,6 +194,7 @@ class Stream:
     def wait_event(self, event):
         if not isinstance(event, Event):
             raise TypeError(f"expected an Event, got {type(event)}")
+        self.queue.follow(event.clock)
 
 
 Stream.null = Stream(null=True)
@@ -193,5 +206,5 @@ def check_stream(stream):
 
 
 def get_current_stream(device_id=-1):
-    streams = _entered.streams[current.device if device_id == -1 else device_id]
+    streams = current.streams[current.device if device_id == -1 else device_id]
     return streams[-1] if streams else Stream.null

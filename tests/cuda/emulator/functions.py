@@ -37,7 +37,8 @@ def array(obj, dtype=None, copy=True, order="K", subok=False, ndmin=0, *, blocki
     if obj.device.id != memory.current.device:
         arrays.check_copy_source(obj, order)
         copy = True
-    values = np.array(obj._values, dtype, copy=copy or None, order=order, ndmin=ndmin)
+    source = obj._values if dtype in (None, obj.dtype) else arrays.flushed(obj._values)
+    values = np.array(source, dtype, copy=copy or None, order=order, ndmin=ndmin)
     return obj if values is obj._values else to_device(values)
 
 
@@ -60,6 +61,19 @@ def from_dlpack(array, *, device=None, copy=None):
 
 def get_array_module(*args):
     return arrays._stand_in() if any(isinstance(arg, ndarray) for arg in args) else np
+
+
+class csr_matrix:
+    """Only what it takes to hold a sparse matrix on the device and to bring it back."""
+
+    __module__ = "cupyx.scipy.sparse._csr"
+
+    def __init__(self, matrix):
+        self._host, self.data = matrix.tocsr(copy=True), asarray(matrix.data)
+        self.shape, self.dtype, self.ndim = matrix.shape, matrix.dtype, 2
+
+    def get(self, stream=None):
+        return self._host.copy()
 
 
 class ufunc:

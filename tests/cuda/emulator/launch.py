@@ -52,6 +52,7 @@ def _buffer(name, parameter, array):
         raise EmulatorError(f"'{name}' points to {parameter.bytes}-byte structs, not {array.dtype}")
     if kind not in "sv" and values.dtype != _dtype(parameter):
         raise EmulatorError(f"'{name}' points to {_dtype(parameter)}, but got {array.dtype}")
+    allocation.access(bool(parameter.writable))
     # CuPy allocates nothing for an empty array, so its pointer is null.
     address = values.ctypes.data if allocation.size else 0
     return binary.Buffer(

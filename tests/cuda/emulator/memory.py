@@ -6,7 +6,8 @@ import weakref
 
 import numpy as np
 
-from .state import EmulatorError, counters, settings
+from . import ordering
+from .state import DEVICE_COUNT, EmulatorError, counters, settings
 
 ALIGNMENT = 256
 GUARD_BYTES = 256
@@ -21,8 +22,18 @@ _allocation_by_storage = weakref.WeakValueDictionary()
 class _Current(threading.local):
     device = 0
 
+    def __init__(self):
+        self.streams = [[] for _ in range(DEVICE_COUNT)]  # those entered, on each device
+
 
 current = _Current()
+null_queues = [ordering.Queue(device, is_null=True) for device in range(DEVICE_COUNT)]
+
+
+def current_queue(device=None):
+    device = current.device if device is None else device
+    streams = current.streams[device]
+    return streams[-1].queue if streams and streams[-1].ptr else null_queues[device]
 
 
 class OutOfMemoryError(MemoryError):
@@ -44,7 +55,8 @@ def memory_info(device):
     return max(0, capacity() - _used_bytes[device]), capacity()
 
 
-def _release(device, size):
+def _release(device, size, history):
+    history.release()
     _used_bytes[device] -= size
     counters.device_bytes -= size
 
@@ -54,7 +66,7 @@ class Allocation:
 
     def __init__(self, size, on_host=False):
         self.device_id = current.device
-        self.size = size
+        self.size, self.history = size, ordering.History(current_queue())
         if not on_host and _used_bytes[self.device_id] + size > capacity():
             raise OutOfMemoryError(size, _used_bytes[self.device_id])
         if not on_host and 0 < settings.pool_limit < _used_bytes[self.device_id] + size:
@@ -70,7 +82,10 @@ class Allocation:
         _used_bytes[self.device_id] += size
         counters.device_bytes += size
         counters.peak_device_bytes = max(counters.peak_device_bytes, counters.device_bytes)
-        weakref.finalize(self, _release, self.device_id, size)
+        weakref.finalize(self, _release, self.device_id, size, self.history)
+
+    def access(self, writes, stream=None):
+        self.history.access(stream.queue if stream else current_queue(self.device_id), writes)
 
 
 def allocation_of(values):

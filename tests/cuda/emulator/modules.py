@@ -40,7 +40,7 @@ def _from(module, names):
 _pool = memory.MemoryPool()
 _runtime = {
     "CUDARuntimeError": devices.CUDARuntimeError,
-    "deviceSynchronize": devices.synchronise,
+    "deviceSynchronize": devices.synchronise_device,
     "driverGetVersion": lambda: CUDA_VERSION,
     "runtimeGetVersion": lambda: CUDA_VERSION,
     "getDevice": devices.get_device,
@@ -81,4 +81,6 @@ cupy = _module(
     },
     forwarding_to=np,
 )
+_module("cupyx.scipy", {})
+_module("cupyx.scipy.sparse", _from(functions, "csr_matrix"))
 cupyx = _module("cupyx", _from(memory, "empty_pinned zeros_pinned"))
