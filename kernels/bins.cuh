@@ -43,3 +43,13 @@ DEVICE bool goes_right(const Route& route, uint32 bin, const uint32* sets) {
   if (route.kind == SET_SPLIT) return !(__ldg(&sets[route.split + bin / 32]) >> (bin % 32) & 1);
   return bin - route.kind > route.split - route.kind;
 }
+
+template <class BinOf>
+DEVICE int64 leaf_of(int64 root, const Route* routes, const uint32* sets, BinOf bin_of) {
+  int node = 0;
+  for (Route route = load_route(routes + root); route.left != node;) {
+    node = route.left + goes_right(route, bin_of(route.feature), sets);
+    route = load_route(routes + root + node);
+  }
+  return root + node;
+}

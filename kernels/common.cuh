@@ -75,6 +75,7 @@ DEVICE double uniform(uint64 key, uint64 counter) {
 }
 
 DEVICE int64 shuffled(uint64 key, int64 position, int64 size) {
+#pragma unroll 1
   for (int step = 0; step < SHUFFLE_ROUNDS; ++step) {
     const uint64 draw = mix(key, step);
     const int64 pivot = int64(((draw >> 32) * uint64(size)) >> 32);

@@ -1,29 +1,11 @@
-// The node table's upkeep: roots, the plan of each search, and new children. These are the rules
-// of gpuboost/backends/bookkeeping.py. Each kernel leaves a work list for the next, which is why
-// the host never has to look at a tree.
+// The node table's upkeep: roots and new children, by the rules of gpuboost/backends/bookkeeping.py,
+// and setting finished trees aside.
 
+#include "blocks.cuh"
 #include "nodes.cuh"
 #include "tiles.cuh"
 
-constexpr int PLAN_THREADS = 256;
-constexpr int CLEARED_CELLS = 2048;  // by one block at a time
-
-// Adds the block's values to `total`, and returns the total as it was after this thread's. The
-// whole block must call this.
-DEVICE int64 running_total(int64 value, int64& total) {
-  __shared__ int64 warp_totals[PLAN_THREADS / WARP];
-  const int warp = threadIdx.x / WARP;
-  int64 running = warp_prefix(value);
-  if (lane_id() == WARP - 1) warp_totals[warp] = running;
-  running += total;
-  __syncthreads();
-  for (int other = 0; other < blockDim.x / WARP; ++other) {
-    if (other < warp) running += warp_totals[other];
-    total += warp_totals[other];
-  }
-  __syncthreads();  // before the next call writes
-  return running;
-}
+constexpr int THREADS = 256;
 
 DEVICE double make_leaf(const Rules& rules, const Tree& tree, Node& node, Route& route, int index) {
   node.gain = 0, node.slot = -1;
@@ -32,94 +14,27 @@ DEVICE double make_leaf(const Rules& rules, const Tree& tree, Node& node, Route&
   return weight_of(rules, tree, node.g, node.h, node.lower, node.upper) * rules.learning_rate;
 }
 
-extern "C" __global__ void start_roots(
-    const Rules* rules, const Tree* trees, int64 n_trees, Node* nodes, Route* routes,
-    double* values, const int64* totals) {
-  for (int64 index = thread_id(); index < n_trees; index += thread_count()) {
-    const Tree& tree = trees[index];
-    const int64 first = index * capacity_of(*rules);
-    Node& root = nodes[first];
-    root.g = totals[2 * index], root.h = totals[2 * index + 1];
-    root.lower = -rules->max_weight, root.upper = rules->max_weight;
-    root.key = mix(tree.key, ROOT_DRAW);
-    root.start = 0, root.stop = tree.n_rows;
-    root.parent = -1, root.depth = 0;
-    const double value = make_leaf(*rules, tree, root, routes[first], 0);
-    values[first] = root.h * tree.h_unit >= rules->min_child_weight ? value : 0;
+// A block for each tree. It also clears what the next tree's gradients will be added up in.
+extern "C" __global__ void __launch_bounds__(THREADS) start_roots(
+    const Rules* rules, const Tree* trees, Node* nodes, Route* routes, double* values,
+    int64 n_rows, int64* totals, Guess* guesses, int64* exponent_counts) {
+  for (int field = threadIdx.x; field < 2 * EXPONENTS; field += THREADS) {
+    exponent_counts[int64(blockIdx.x) * 2 * EXPONENTS + field] = 0;
   }
-}
-
-// Reads nothing that `plan_search` writes, so every block can work a job out for itself.
-DEVICE Job job_for(
-    const Rules& rules, const Tree* trees, const Node* all_nodes, int number, int skip, int count) {
-  const int index = number / count, place = number % count;
-  const Tree& tree = trees[index];
-  const Node* nodes = all_nodes + int64(index) * capacity_of(rules);
-  const int pair = tree.first_pair + skip + place, kept = rules.kept_slots;
-  Job job = {index, -1, -1, 0, 0, 0};
-  if (pair >= tree.n_pairs || !pair_may_split(rules, tree, nodes, pair)) return job;
-  job.small = 0;
-  job.small_slot = index * rules.slots + (pair < kept ? pair : kept + 2 * place);
-  if (pair == 0) return job;
-  const Node &left = nodes[2 * pair - 1], &right = nodes[2 * pair], &parent = nodes[left.parent];
-  const bool left_is_small =
-      rules.clustered ? left.h <= right.h : parent.rows_left <= parent.rows_right;
-  job.small = 2 * pair - left_is_small;
-  job.large = 2 * pair - !left_is_small;
-  job.subtract = parent.slot >= 0;
-  job.large_slot = index * rules.slots + (job.subtract ? parent.slot : kept + 2 * place + 1);
-  return job;
-}
-
-// Gives the entry's node its rows and slot, and returns how many rows its histogram must read.
-DEVICE int settle_entry(const Rules& rules, Node* all_nodes, const Entry& entry) {
-  if (entry.node < 0) return 0;
-  Node* nodes = all_nodes + int64(entry.tree) * capacity_of(rules);
-  Node& node = nodes[entry.node];
-  if (entry.node > 0) {
-    const Node& parent = nodes[node.parent];
-    const int middle = parent.start + parent.rows_left;
-    node.start = entry.node % 2 ? parent.start : middle;
-    node.stop = entry.node % 2 ? middle : parent.stop;
-  }
-  const int slot = entry.slot - entry.tree * rules.slots;
-  node.slot = slot < rules.kept_slots ? slot : -1;
-  return entry.subtracted ? 0 : node.stop - node.start;
-}
-
-// Block 0 writes the jobs and `work_starts`, the running cost of their entries: each one's rows
-// plus `overhead`. The other blocks clear the histograms that will be built.
-extern "C" __global__ void __launch_bounds__(PLAN_THREADS) plan_search(
-    const Rules* rules, const Tree* trees, Node* nodes, int64 skip, int64 count, Job* jobs,
-    int64 n_jobs, int64 overhead, int64* work_starts, longlong2* histograms, int64 n_bins) {
-  const int n_entries = 2 * int(n_jobs);
-  if (blockIdx.x > 0) {
-    const int64 pieces = (n_bins + CLEARED_CELLS - 1) / CLEARED_CELLS;
-    for (int64 item = blockIdx.x - 1; item < n_entries * pieces; item += gridDim.x - 1) {
-      // Small entries come first, since the large ones seldom need clearing.
-      const int side = item >= n_jobs * pieces, number = int(item / pieces % n_jobs);
-      const Entry entry = entry_of(job_for(*rules, trees, nodes, number, skip, count), side);
-      if (!is_built(entry)) continue;
-      const int64 first = item % pieces * CLEARED_CELLS, stop = min(first + CLEARED_CELLS, n_bins);
-      for (int64 cell = first + threadIdx.x; cell < stop; cell += PLAN_THREADS) {
-        histograms[entry.slot * n_bins + cell] = make_longlong2(0, 0);
-      }
-    }
-    return;
-  }
-  if (threadIdx.x == 0) work_starts[0] = 0;
-  int64 work = 0;
-  for (int first = 0; first < n_entries; first += PLAN_THREADS) {
-    const int number = first + threadIdx.x;
-    int rows = 0;
-    if (number < n_entries) {
-      const Job job = job_for(*rules, trees, nodes, number / 2, skip, count);
-      if (number % 2 == 0) jobs[number / 2] = job;
-      rows = settle_entry(*rules, nodes, entry_of(job, number % 2));
-    }
-    const int64 stop = running_total(rows ? rows + overhead : 0, work);
-    if (number < n_entries) work_starts[number + 1] = stop;
-  }
+  if (threadIdx.x > 0) return;
+  const Tree& tree = trees[blockIdx.x];
+  const int64 first = int64(blockIdx.x) * capacity_of(*rules);
+  totals += 2 * blockIdx.x;
+  Node& root = nodes[first];
+  root.g = totals[0], root.h = totals[1];
+  root.lower = -rules->max_weight, root.upper = rules->max_weight;
+  root.key = mix(tree.key, ROOT_DRAW);
+  root.start = 0, root.stop = rules->every_row ? int(n_rows) : guesses[blockIdx.x].n_listed;
+  root.parent = -1, root.depth = 0;
+  const double value = make_leaf(*rules, tree, root, routes[first], 0);
+  values[first] = root.h * tree.h_unit >= rules->min_child_weight ? value : 0;
+  totals[0] = totals[1] = 0;
+  guesses[blockIdx.x] = {tree.g_unit, tree.h_unit, 0, 0, 0, 0};
 }
 
 DEVICE void make_children(
@@ -159,7 +74,7 @@ DEVICE int best_leaf(const Node* nodes, const Route* routes, int n_nodes) {
 
 // A block for each tree numbers the new pairs in their parents' order, and writes the running
 // count of the tiles that the partition must move for them.
-extern "C" __global__ void __launch_bounds__(PLAN_THREADS, 1) split_nodes(
+extern "C" __global__ void __launch_bounds__(THREADS, 1) split_nodes(
     const Rules* rules, Tree* trees, Node* nodes, Route* routes, double* values,
     const int* monotone, int64* tile_starts) {
   Tree& tree = trees[blockIdx.x];
@@ -193,5 +108,26 @@ extern "C" __global__ void __launch_bounds__(PLAN_THREADS, 1) split_nodes(
   if (threadIdx.x == 0) {
     tile_starts[0] = 0;
     tree.first_pair = old_pairs, tree.n_pairs = min(int(wanted_pairs), rules->max_pairs);
+  }
+}
+
+// Copies what a Forest needs of each tree, blockIdx.y, to the buffer's trees from `first` on.
+extern "C" __global__ void __launch_bounds__(THREADS) keep_trees(
+    const Rules* rules, const Tree* trees, const Node* nodes, const Route* routes,
+    const double* values, const uint32* sets, int64 first, Tree* kept_trees, Route* kept_routes,
+    double* kept_values, double* kept_gains, int64* kept_hessians, uint32* kept_sets) {
+  const Tree& tree = trees[blockIdx.y];
+  if (thread_id() == 0) {
+    kept_trees[first + blockIdx.y] = {tree.g_unit, tree.h_unit, tree.key, 0, tree.n_pairs, 0, tree.overflowed};
+  }
+  const int64 from = int64(blockIdx.y) * capacity_of(*rules), to = from + first * capacity_of(*rules);
+  const int words = rules->set_words;
+  for (int64 index = thread_id(); index < 2 * tree.n_pairs - 1; index += thread_count()) {
+    kept_routes[to + index] = routes[from + index], kept_values[to + index] = values[from + index];
+    kept_gains[to + index] = nodes[from + index].gain, kept_hessians[to + index] = nodes[from + index].h;
+    if (routes[from + index].kind != SET_SPLIT) continue;
+    for (int word = 0; word < words; ++word) {
+      kept_sets[(to + index) * words + word] = sets[(from + index) * words + word];
+    }
   }
 }

@@ -24,12 +24,16 @@ extern "C" __global__ void __launch_bounds__(TILE_THREADS) partition(
     const int start = node.start, stop = node.stop, list = node.depth % 2;
     const int64 first = start + (tile - tile_starts[number]) * TILE;
     const uint32* source = rows + list * n_rows + first;
+    const bool is_listed = index > 0 || !rules->every_row;
     const int size = int(min(int64(TILE), stop - first));
 
     // Separate loops, so that all of a thread's loads of one kind are in flight together.
     uint32 moved[ITEMS], found[ITEMS], to_left[ITEMS], to_right[ITEMS];
 #pragma unroll
-    for (int item = 0; item < ITEMS; ++item) moved[item] = source[min(place_in_tile(item), size - 1)];
+    for (int item = 0; item < ITEMS; ++item) {
+      const int place = min(place_in_tile(item), size - 1);
+      moved[item] = is_listed ? source[place] : uint32(first) + place;
+    }
 #pragma unroll
     for (int item = 0; item < ITEMS; ++item) found[item] = bins.at(moved[item], route.feature);
     int2 counts = make_int2(0, 0);

@@ -1,4 +1,4 @@
-// Adds trees' leaf values to margins: the update after each round, and all of prediction.
+// Adds trees' leaf values to margins: all of prediction, and evaluation sets after each round.
 // A thread takes a row. Where the row's bins are few, it first copies them to its own bank of
 // shared memory, so that each step down a tree costs one node load and one conflict-free read.
 // Rows too few to fill the card get a warp each instead, whose lanes take different trees.
@@ -8,16 +8,6 @@
 constexpr int THREADS = 256;
 constexpr int BINS_PER_WORD = 4 / sizeof(Bin);
 constexpr int LOADS_PER_GROUP = GROUP_WIDTH * sizeof(Bin) / sizeof(uint4);
-
-template <class BinOf>
-DEVICE int64 leaf_of(int64 root, const Route* routes, const uint32* sets, BinOf bin_of) {
-  int node = 0;
-  for (Route route = load_route(routes + root); route.left != node;) {
-    node = route.left + goes_right(route, bin_of(route.feature), sets);
-    route = load_route(routes + root + node);
-  }
-  return root + node;
-}
 
 extern "C" __global__ void __launch_bounds__(THREADS) add_trees(
     BINS_PARAMETERS, int64 staged_groups, const int64* __restrict__ roots,

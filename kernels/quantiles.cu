@@ -5,6 +5,7 @@
 // gathers those in a small table in shared memory, which a counter claims by arriving first.
 
 #include "ordering.cuh"
+#include "pairs.cuh"
 
 constexpr int TABLE_BITS = 11;
 constexpr int TABLE_SIZE = 1 << TABLE_BITS;
@@ -13,7 +14,7 @@ constexpr uint32 UNCLAIMED = 0xffffffffu;
 // The grid's second axis is the output.
 extern "C" __global__ void count_digits(const double* targets, int64 target_stride,
                                         const double* margins, const double* groups,
-                                        const int64* gradients, int64 n_rows, int64 n_outputs,
+                                        const int2* gradients, int64 packed, int64 n_rows, int64 n_outputs,
                                         int64 n_groups, int64 shift, int64 bits,
                                         const uint64* prefixes, int64* counts) {
   __shared__ uint32 owners[TABLE_SIZE], low_words[TABLE_SIZE];
@@ -34,7 +35,8 @@ extern "C" __global__ void count_digits(const double* targets, int64 target_stri
       if ((key ^ prefixes[group]) & known) continue;
     }
     const int64 cell = (group << bits) + int64((key >> shift) & ((1 << bits) - 1));
-    int64 weight = gradients[2 * place + 1];
+    int64 weight = packed ? Pairs(gradients, output, n_rows).at(row).y
+                          : reinterpret_cast<const longlong2*>(gradients)[place].y;
     if (weight && cell < UNCLAIMED) {
       const uint32 slot = (uint32(cell) * 0x9E3779B1u) >> (32 - TABLE_BITS);
       const uint32 owner = atomicCAS(&owners[slot], UNCLAIMED, uint32(cell));

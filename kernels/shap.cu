@@ -12,7 +12,7 @@ struct Points {  // a quantity at each quadrature point
   double at[SHAP_POINTS];
 };
 
-struct Entry {
+struct Factors {
   Points mix, slope;
 };
 
@@ -49,7 +49,7 @@ DEVICE int state_on_arrival(const Visit& visit, const Bins& bins, int64 row, con
 }
 
 DEVICE void run_tours(const Bins& bins, const int64* starts, const Visit* visits,
-                      const uint32* sets, int64 n_tours, const Entry* tables, int64* totals,
+                      const uint32* sets, int64 n_tours, const Factors* tables, int64* totals,
                       int64 n_features, Frame* frames) {
   const int own = threadIdx.x;
   const int64 n_tiles = (bins.n_rows + THREADS - 1) / THREADS;
@@ -79,7 +79,7 @@ DEVICE void run_tours(const Bins& bins, const int64* starts, const Visit* visits
         EACH_POINT reach.at[p] = frame.reach[p][own];
       }
 
-      const Entry entry = load_wide(tables + int64(visit.table) * 3 + state);
+      const Factors entry = load_wide(tables + int64(visit.table) * 3 + state);
       if (visit.flags & VISIT_TO_LEFT) {
         EACH_POINT reach.at[p] *= entry.mix.at[p];
       } else if (visit.flags & VISIT_TO_RIGHT) {
@@ -106,7 +106,7 @@ DEVICE void run_tours(const Bins& bins, const int64* starts, const Visit* visits
 
 #define TOUR_PARAMETERS                                                                           \
   BINS_PARAMETERS, const int64 *starts, const Visit *visits, const uint32 *sets, int64 n_tours, \
-      const Entry *tables, int64 *totals, int64 n_features
+      const Factors *tables, int64 *totals, int64 n_features
 #define TOUR_ARGUMENTS Bins{BINS_ARGUMENTS}, starts, visits, sets, n_tours, tables, totals, n_features
 
 extern "C" __global__ void __launch_bounds__(THREADS) tour_trees(TOUR_PARAMETERS) {

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
-from gpuboost.backends.records import CANDIDATE, EXPONENTS
+from gpuboost.backends.records import ENTRY, EXPONENTS, GUESS
 from gpuboost.backends.structures import GROUP_WIDTH, Shapes, Thrift
 
 # Wider tables spend their time on histograms, and would not repay a second copy's memory.
 _MOST_FEATURES_IN_COLUMNS = 128
+_DEEPEST_COUNTED = 12  # deeper levels hold few rows
 
 
 def bin_shapes(
@@ -20,13 +23,39 @@ def bin_shapes(
     return shapes
 
 
-def scratch_shapes(n_trees: int, capacity: int, n_jobs: int, n_features: int) -> Shapes:
+def scratch_shapes(n_trees: int, capacity: int, n_jobs: int) -> Shapes:
     return {
         "work_starts": ((2 * n_jobs + 1,), np.int64),
         "tile_starts": ((n_trees, capacity // 2 + 2), np.int64),
-        "candidates": ((2 * n_jobs, n_features, CANDIDATE.itemsize), np.uint8),
+        "entries": ((2 * n_jobs, ENTRY.itemsize), np.uint8),
+        "guesses": ((n_trees, GUESS.itemsize), np.uint8),
         "exponent_counts": ((n_trees, 2, EXPONENTS), np.int64),
     }
+
+
+def sampled_bin_shapes(
+    n_trees: int, depth: int, n_rows: int, n_features: int, tree_features: int, dtype: np.dtype
+) -> Shapes:
+    """Copies of dense bins that spare trees the features they did not draw, where that pays.
+
+    Each tree gathers its features into a table, from columns so as to read no others.
+    """
+    groups, drawn_groups = (-(-count // GROUP_WIDTH) for count in (n_features, tree_features))
+    passes = (1 + min(depth, _DEEPEST_COUNTED)) / 2  # of a tree's histograms over its table
+    if drawn_groups * (passes + 2) >= groups * passes:
+        return {}
+    shapes: Shapes = {"tables": ((n_trees, drawn_groups, n_rows, GROUP_WIDTH), dtype)}
+    if n_features > _MOST_FEATURES_IN_COLUMNS:
+        shapes["columns"] = (groups * GROUP_WIDTH, n_rows), dtype
+    return shapes
+
+
+def bytes_of(shapes: Shapes) -> int:
+    return sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in shapes.values())
+
+
+def buffer_share(free_bytes: int) -> int:
+    return min(free_bytes // 32, 64 << 20)
 
 
 def histogram_share(free_bytes: int) -> int:

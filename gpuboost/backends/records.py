@@ -103,7 +103,42 @@ RULES = _record(
     kept_slots=np.int32,  # histograms per tree that outlive their batch
     slots=np.int32,  # those and the scratch ones
     set_words=np.int32,  # per node
+    every_row=np.int32,  # no row is left out, so a backend need not list the root's
     clustered=np.int32,  # workers must agree on the small sibling, so hessians choose it
+)
+
+# For the CUDA backend: one side of a JOB, with all that its kernels need to know of the node.
+ENTRY = _record(
+    g=np.int64,
+    h=np.int64,
+    own_score=np.float64,
+    score_scale=np.float64,  # from a score to the tree's integer units
+    merit=np.int64,  # of the best split so far: its gain's bits over a preference for low features
+    needed=np.int32,  # the bits of the float32 bound below which a split cannot win
+    lock=np.int32,  # on the node's best split
+    l1=np.float32,  # reg_alpha, reg_lambda and a child's least hessian, in the integer units
+    l2=np.float32,
+    least_h=np.float32,
+    tree=np.int32,
+    node=np.int32,  # among the nodes of all trees; -1 if there is none
+    slot=np.int32,
+    list=np.int32,  # which of all trees' lists has its rows; -1 if a row's number is its place
+    start=np.int32,
+    n_rows=np.int32,  # that its histogram must read
+    subtracted=np.int32,  # its sums are the rest of its parent's, after the entry before it
+    searched=np.int32,  # it may split
+    kept=np.int32,  # its children may need its histogram
+    owned=np.int32,  # one block builds and searches each group of its features
+)
+
+# For the CUDA backend: what came of rounding a tree's gradients in the units of the tree before.
+GUESS = _record(
+    g_unit=np.float64,  # 0 before the first tree
+    h_unit=np.float64,
+    g=np.int64,  # the sums of all rows
+    h=np.int64,
+    n_guessed=np.int32,  # how many rows that listed
+    n_listed=np.int32,  # how many are listed in the right units
 )
 
 # Streams of a tree's key.

@@ -29,6 +29,7 @@ class Selection(NamedTuple):
     step: float  # the weight that counts as one observation
     n_groups: int
     digit_bits: int  # divides 64
+    quantised: bool = True  # whether `gradients` are as the backend's own rounding left them
 
 
 @formula

@@ -85,7 +85,7 @@ class Growth(NamedTuple):
     values: Array  # (trees, capacity) float64
     sets: Array  # (trees * capacity * set_words,) uint32, or None
     rows: Array  # (trees, 2, rows) uint32: levels alternate between the two lists
-    gradients: Array  # (trees, rows, 2) int64; float64 until `plant` quantises them in place
+    gradients: Array  # (trees, rows, 2) int64; float64 until they are quantised in place
     totals: Array  # (trees, 2) int64: the roots' sums
     histograms: Array  # (trees * slots, bins, 2) int64
     jobs: Array  # (trees * pairs in a batch,) JOB
@@ -93,6 +93,36 @@ class Growth(NamedTuple):
     monotone: Array  # (features,) int32; None only if no weight is ever clipped
     interactions: Array  # (features, words) uint64: a bit for each group it is in, or None
     scratch: Any  # the backend's own, from `growth_scratch`
+
+
+class Derivatives(NamedTuple):
+    """The arguments with which `evaluate` gives some outputs' gradients and hessians."""
+
+    formula: Any
+    margins: Array
+    offsets: Array
+    targets: Array
+    parameters: Array
+    weights: Array
+
+
+class Sampling(NamedTuple):
+    """What decides the rows of the trees that grow together."""
+
+    first_number: int  # trees are numbered through the whole fit
+    row_ids: Array  # each row's number in the whole table, or None if this is the whole table
+    held_out: Array  # (trees, rows) bool, or None
+
+
+class TreeBuffer(NamedTuple):
+    """Finished trees, waiting to become a Forest. All but `trees` are (trees, capacity)."""
+
+    trees: Array
+    routes: Array
+    values: Array
+    gains: Array
+    hessians: Array  # int64
+    sets: Array  # with a last axis of words
 
 
 def bin_dtype(offsets: np.ndarray) -> np.dtype:

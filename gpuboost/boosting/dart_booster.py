@@ -61,6 +61,7 @@ class DartBooster(TreeBooster):
         binned: Any = None,
     ) -> None:
         super().__init__(objective, schema, sets, earlier, binned)
+        self._looks_ahead = False  # the next round's margins depend on what it drops
         backend, start = sets[0].backend, self._harvest.forest()
         self._starts = [
             backend.to_device(start.base_margin[:, None] if given is None else given)

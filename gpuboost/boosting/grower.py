@@ -18,12 +18,11 @@ _LEVELS_UNWATCHED = 12
 _LEAVES_UNWATCHED = 64
 
 
-def grow(rows: Rows, bins: Bins, layout: Layout, growth: Growth, first_number: int) -> int:
-    """Grow trees on the gradients in `growth`. Return a bound on any one's number of nodes."""
+def grow(rows: Rows, bins: Bins, layout: Layout, growth: Growth) -> int:
+    """Grow trees on the quantised gradients in `growth`. Return a bound on any one's nodes."""
     backend, cluster = rows.backend, rows.cluster
-    backend.plant(growth, cluster.sum(backend.count_exponents(growth)), first_number, rows.row_ids)
     cluster.add_up([growth.totals])
-    backend.start_roots(growth)
+    backend.start_roots(bins, growth)
 
     cheap_to_watch = backend.reads_are_free() or cluster.size > 1
     steps = layout.max_pairs - 1 if layout.best_first else layout.max_depth
@@ -72,6 +71,5 @@ def runnable(backend: Backend, growth: Growth) -> Trees:
     """A view of whatever trees `growth` holds, for `add_trees`."""
     n_trees, capacity = growth.values.shape
     routes = growth.routes.reshape(n_trees * capacity, *growth.routes.shape[2:])
-    return Trees(
-        backend.xp.arange(n_trees) * capacity, routes, growth.values.reshape(-1), growth.sets
-    )
+    roots = backend.to_device(np.arange(n_trees) * capacity)
+    return Trees(roots, routes, growth.values.reshape(-1), growth.sets)

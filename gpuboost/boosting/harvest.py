@@ -5,49 +5,45 @@ from __future__ import annotations
 import numpy as np
 
 from gpuboost.backends import Backend, to_host
-from gpuboost.backends.records import MISSING_LEFT, NODE, ROUTE, SET_SPLIT, TREE
-from gpuboost.backends.structures import Binning, Growth, Shapes
+from gpuboost.backends.records import MISSING_LEFT, ROUTE, SET_SPLIT, TREE
+from gpuboost.backends.structures import Binning, Growth, Shapes, TreeBuffer
 from gpuboost.boosting.layout import allocate
 from gpuboost.model.forest import Forest, starts_of
 
-_WAITING_BYTES = 2 << 20
 
-
-def waiting_shapes(n_trees: int, capacity: int, set_words: int) -> Shapes:
-    node_bytes = NODE.itemsize + ROUTE.itemsize + 8 + 4 * set_words
-    room = max(n_trees, _WAITING_BYTES // (capacity * node_bytes))
+def buffer_shapes(budget: int, n_trees: int, n_at_once: int, capacity: int, words: int) -> Shapes:
+    """Room for a fit's `n_trees`, or else for as many as the budget allows."""
+    tree_bytes = capacity * (ROUTE.itemsize + 3 * 8 + 4 * words)
+    room = max(min(n_trees, budget // tree_bytes), n_at_once)
     return {
         "trees": ((room,), TREE),
-        "nodes": ((room, capacity), NODE),
         "routes": ((room, capacity), ROUTE),
         "values": ((room, capacity), np.float64),
-        "sets": ((room, capacity, set_words), np.uint32),
+        "gains": ((room, capacity), np.float64),
+        "hessians": ((room, capacity), np.int64),
+        "sets": ((room, capacity, words), np.uint32),
     }
 
 
 class Harvest:
-    def __init__(self, backend: Backend, binning: Binning, growth: Growth, start: Forest) -> None:
-        n_trees, capacity = growth.values.shape
+    def __init__(
+        self, backend: Backend, binning: Binning, growth: Growth, start: Forest, n_trees: int
+    ) -> None:
+        """`n_trees` is how many are likely to be added."""
+        n_at_once, capacity = growth.values.shape
         self._backend, self._binning, self._parts = backend, binning, [start]
-        self._words = 0 if growth.sets is None else len(growth.sets) // growth.values.size
-        arrays = allocate(backend, waiting_shapes(n_trees, capacity, self._words))
-        self._trees, self._nodes, self._routes, self._values, self._sets = arrays.values()
+        words = 0 if growth.sets is None else len(growth.sets) // growth.values.size
+        shapes = buffer_shapes(backend.buffer_budget(), n_trees, n_at_once, capacity, words)
+        self._buffer = TreeBuffer(**allocate(backend, shapes))
         self._waiting = self._widest = 0
 
     def add(self, growth: Growth, n_nodes: int) -> None:
         """Keep a copy of the trees in `growth`, none of which has more than `n_nodes`."""
-        n_trees, capacity = growth.values.shape
-        if self._waiting + n_trees > len(self._trees):
+        if self._waiting + len(growth.trees) > len(self._buffer.trees):
             self._bring_down()
-        places = slice(self._waiting, self._waiting + n_trees)
-        self._trees[places] = growth.trees
-        self._nodes[places, :n_nodes] = growth.nodes[:, :n_nodes]
-        self._routes[places, :n_nodes] = growth.routes[:, :n_nodes]
-        self._values[places, :n_nodes] = growth.values[:, :n_nodes]
-        if self._words:
-            sets = growth.sets.reshape(-1, capacity, self._words)
-            self._sets[places, :n_nodes] = sets[:n_trees, :n_nodes]
-        self._waiting, self._widest = places.stop, max(self._widest, n_nodes)
+        self._backend.keep_trees(growth, n_nodes, self._buffer, self._waiting)
+        self._waiting += len(growth.trees)
+        self._widest = max(self._widest, n_nodes)
 
     def forest(self) -> Forest:
         self._bring_down()
@@ -59,7 +55,8 @@ class Harvest:
         if not self._waiting:
             return
         read, held = self._backend.read_records, np.s_[: self._waiting, : self._widest]
-        trees = read(self._trees[: self._waiting], TREE)
+        buffer = self._buffer
+        trees = read(buffer.trees[: self._waiting], TREE)
         if trees["overflowed"].any():
             raise ValueError(
                 "Training diverged: a gradient became infinite or NaN. "
@@ -67,13 +64,14 @@ class Harvest:
             )
         sizes = 2 * trees["n_pairs"] - 1
         real = np.arange(self._widest) < sizes[:, None]
-        nodes, routes = read(self._nodes[held], NODE), read(self._routes[held], ROUTE)[real]
+        routes = read(buffer.routes[held], ROUTE)[real]
+        values, gains, hessians = (to_host(own[held])[real] for own in buffer[2:5])
         is_split = routes["left"] != np.nonzero(real)[1]
         is_set = routes["kind"] == SET_SPLIT
         default_left = is_split & (routes["kind"] == MISSING_LEFT)
         n_levels, levels = np.zeros(len(routes), np.int64), np.zeros(0, np.int32)
         if is_set.any():
-            words = to_host(self._sets[held])[real][is_set]
+            words = to_host(buffer.sets[held])[real][is_set]
             default_left[is_set] = words[:, 0] & 1
             n_levels[is_set], levels = self._levels(routes["feature"][is_set], words)
         self._parts.append(
@@ -85,9 +83,9 @@ class Harvest:
                 threshold=np.where(is_split & ~is_set, self._thresholds(routes), 0.0),
                 default_left=default_left,
                 categorical=is_set,
-                value=to_host(self._values[held])[real] + 0.0,  # no negative zeros
-                gain=np.where(is_split, nodes["gain"][real], 0.0),
-                cover=nodes["h"][real] * np.repeat(trees["h_unit"], sizes),
+                value=values + 0.0,  # no negative zeros
+                gain=np.where(is_split, gains, 0.0),
+                cover=hessians * np.repeat(trees["h_unit"], sizes),
                 level_starts=starts_of(n_levels),
                 levels=levels,
             )

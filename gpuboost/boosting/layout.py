@@ -70,12 +70,16 @@ def layout_within(
     return Layout(n_trees, max_depth, max_pairs, best_first, batch, kept, slots)
 
 
+def drawn_features(share: float, n_features: int) -> int:
+    return max(1, int(share * n_features + 1e-9))
+
+
 def _rules(
     layout: Layout, objective: Objective, rows: Rows, n_features: int, set_words: int
 ) -> np.ndarray:
     settings = objective.settings
-    tree_features = max(1, int(settings.colsample_bytree * n_features + 1e-9))
-    level_features = max(1, int(settings.colsample_bylevel * tree_features + 1e-9))
+    tree_features = drawn_features(settings.colsample_bytree, n_features)
+    level_features = drawn_features(settings.colsample_bylevel, tree_features)
     of_probabilities = objective.link in ("logistic", "softmax") and rows.weights is None
     own_scale = of_probabilities and not callable(settings.objective)
     derived: dict[str, Any] = layout._asdict() | {
@@ -86,8 +90,9 @@ def _rules(
         "n_features": n_features,
         "tree_features": tree_features,
         "level_features": level_features,
-        "node_features": max(1, int(settings.colsample_bynode * level_features + 1e-9)),
+        "node_features": drawn_features(settings.colsample_bynode, level_features),
         "set_words": set_words,
+        "every_row": settings.subsample == 1 and rows.all_count and rows.held_out is None,
         "clustered": rows.cluster.size > 1,
     }
     values = vars(settings) | derived

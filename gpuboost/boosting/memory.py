@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuboost.backends import UNLIMITED, Backend, gpu_sizes
-from gpuboost.backends.structures import Shapes, Thrift
+from gpuboost.backends.gpu_sizes import bytes_of
+from gpuboost.backends.structures import Thrift
 from gpuboost.boosting.coarse_bins import COPIES
-from gpuboost.boosting.harvest import waiting_shapes
-from gpuboost.boosting.layout import growth_shapes, layout_within
+from gpuboost.boosting.harvest import buffer_shapes
+from gpuboost.boosting.layout import drawn_features, growth_shapes, layout_within
 from gpuboost.boosting.objectives import LOSSES
 from gpuboost.boosting.parameters import Parameters, check_count, given_parameters, with_defaults
 from gpuboost.boosting.task import Task
@@ -126,9 +126,15 @@ def peak_bytes(job: Job, thrift: Thrift, free: int = UNLIMITED) -> int:
     budgets = gpu_sizes.histogram_share(left), gpu_sizes.batch_share(left)
     layout = layout_within(budgets, job.settings, max(train.n_rows, 1), n_bins, job.n_outputs)
     n_trees, capacity, words = layout.n_trees, 2 * layout.max_pairs - 1, -(-job.most_levels // 32)
-    held += _bytes(growth_shapes(layout, train.n_rows, n_bins, words))
-    held += _bytes(gpu_sizes.scratch_shapes(n_trees, capacity, n_trees * layout.batch, n_features))
-    held += _bytes(waiting_shapes(n_trees, capacity, words))
+    held += bytes_of(growth_shapes(layout, train.n_rows, n_bins, words))
+    held += bytes_of(gpu_sizes.scratch_shapes(n_trees, capacity, n_trees * layout.batch))
+    if thrift is Thrift.NONE and train.n_entries is None:
+        drawn = drawn_features(job.settings.colsample_bytree, n_features)
+        sizes = n_trees, layout.max_depth, train.n_rows, n_features, drawn, _bin_type(job)
+        held += bytes_of(gpu_sizes.sampled_bin_shapes(*sizes))
+    budget = gpu_sizes.buffer_share(max(free - held, 0))
+    all_trees = job.settings.n_estimators * job.n_outputs
+    held += bytes_of(buffer_shapes(budget, all_trees, n_trees, capacity, words))
     if job.settings.cuts_per_tree:
         held += COPIES * _bin_bytes(job, train._replace(to_bin=True), thrift, True)
     return max(binning, held + 8 * _working_words(job, n_trees))
@@ -155,8 +161,14 @@ def _bin_bytes(job: Job, rows: RowSet, thrift: Thrift, training: bool) -> int:
         return 4 * rows.n_entries + 8 * rows.n_rows
     if not rows.to_bin or thrift is Thrift.ON_HOST:
         return 0
-    dtype = np.min_scalar_type(int(job.feature_bins.max()) - 1)
-    return _bytes(gpu_sizes.bin_shapes(rows.n_rows, len(job.feature_bins), dtype, training, thrift))
+    dtype = _bin_type(job)
+    return bytes_of(
+        gpu_sizes.bin_shapes(rows.n_rows, len(job.feature_bins), dtype, training, thrift)
+    )
+
+
+def _bin_type(job: Job) -> np.dtype:
+    return np.min_scalar_type(int(job.feature_bins.max()) - 1)
 
 
 def _least_thrift(job: Job, free: int) -> Thrift:
@@ -186,10 +198,6 @@ def _row_set(table: Table, n_values: int, to_bin: bool = True) -> RowSet:
 def _n_values(examples: Examples) -> int:
     others = examples.weights, examples.row_ids, examples.queries
     return len(examples.targets) + sum(part is not None for part in others)
-
-
-def _bytes(shapes: Shapes) -> int:
-    return sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in shapes.values())
 
 
 def _megabytes(count: int) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from gpuboost.backends import Array, placed_like
 from gpuboost.backends.arrays import as_floats, count_true, value_range
 from gpuboost.backends.hashing import mix
 from gpuboost.backends.portable import Formula, Number, exp, formula, log
-from gpuboost.backends.structures import Bins, Growth
+from gpuboost.backends.structures import Bins, Derivatives, Growth
 from gpuboost.boosting import derivatives
 from gpuboost.boosting.links import margin_of, quantile_link, sorted_places
 from gpuboost.boosting.parameters import Parameters
@@ -57,13 +58,24 @@ LOSSES = {
 class Objective:
     """A loss whose derivatives at a row depend only on that row's margin and target."""
 
+    is_elementwise = True  # as this class is; nothing then depends on `start_round`
+    has_formula = True  # one for all outputs
+
     def __init__(self, name: str, n_outputs: int, settings: Parameters) -> None:
         self.name, self.n_outputs, self.settings = name, n_outputs, settings
         self.loss = LOSSES[name]
         self.link, self.metric = self.loss.link, self.loss.metric
         value = getattr(settings, self.loss.parameter) if self.loss.parameter else 0
         self.parameters = np.full(n_outputs, value, np.float64)
-        self._offsets: Array = None
+
+    def repeated(self, count: int) -> Objective:
+        """The objective of `count` models that train side by side, as the outputs of one."""
+        several = copy.copy(self)
+        several.n_outputs, several.parameters = (
+            count * self.n_outputs,
+            np.tile(self.parameters, count),
+        )
+        return several
 
     def check_targets(self, targets: Array, name: str) -> None:
         lowest, highest = self.loss.lowest, self.loss.highest
@@ -111,17 +123,15 @@ class Objective:
     def start_round(self, rows: Rows, number: int) -> None:
         """Called before any of a round's trees has changed the margins."""
 
+    def derivatives(self, rows: Rows, outputs: slice) -> Derivatives:
+        """Only for an objective that `has_formula`."""
+        targets, parameters = rows.targets_of(outputs), self._parameters[outputs]
+        formula, margins = self.loss.derivatives, rows.margins[outputs]
+        return Derivatives(formula, margins, None, targets, parameters, rows.weights)
+
     def fill(self, rows: Rows, outputs: slice, gradients: Array) -> None:
         """Write these outputs' weighted derivatives to `gradients` (outputs, rows, 2)."""
-        rows.backend.evaluate(
-            self.loss.derivatives,
-            rows.margins[outputs],
-            self._offsets,
-            rows.targets_of(outputs),
-            self._parameters[outputs],
-            rows.weights,
-            gradients,
-        )
+        rows.backend.evaluate(*self.derivatives(rows, outputs), gradients)
 
     def refit_leaves(
         self, rows: Rows, outputs: slice, bins: Bins, growth: Growth, n_nodes: int
@@ -130,9 +140,16 @@ class Objective:
 
 
 class Softmax(Objective):
+    is_elementwise = False
+
     def __init__(self, name: str, n_outputs: int, settings: Parameters) -> None:
         super().__init__(name, n_outputs, settings)
-        self.parameters = np.arange(n_outputs, dtype=np.float64)
+        self.parameters, self._n_classes = np.arange(n_outputs, dtype=np.float64), n_outputs
+
+    def repeated(self, count: int) -> Objective:
+        several = super().repeated(count)
+        several.has_formula = count == 1  # each model has its own normaliser
+        return several
 
     def _best_constant(self, rows: Rows) -> np.ndarray:
         shares = [rows.mean((rows.targets[0] == label) * 1.0) for label in range(self.n_outputs)]
@@ -140,7 +157,20 @@ class Softmax(Objective):
         return margins - sum(margins.tolist()) / len(margins)
 
     def start_round(self, rows: Rows, number: int) -> None:
-        self._offsets = rows.backend.log_sum_exp(rows.margins)
+        models = rows.margins.reshape(
+            self.n_outputs // self._n_classes, self._n_classes, rows.n_rows
+        )
+        self._normalisers = [rows.backend.log_sum_exp(margins) for margins in models]
+
+    def derivatives(self, rows: Rows, outputs: slice) -> Derivatives:
+        normaliser = self._normalisers[outputs.start // self._n_classes]
+        return super().derivatives(rows, outputs)._replace(offsets=normaliser)
+
+    def fill(self, rows: Rows, outputs: slice, gradients: Array) -> None:
+        start, size = outputs.start, self._n_classes
+        for first in range(start - start % size, outputs.stop, size):
+            low, high = max(first, start), min(first + size, outputs.stop)
+            super().fill(rows, slice(low, high), gradients[low - start : high - start])
 
 
 class PseudoHuber(Objective):
@@ -186,6 +216,8 @@ class Quantile(Objective):
 class LambdaMART(Objective):
     """Pairs of rows within queries. On a cluster, each query lies wholly with one worker."""
 
+    is_elementwise = has_formula = False
+
     def __init__(self, name: str, n_outputs: int, settings: Parameters) -> None:
         super().__init__(name, n_outputs, settings)
         self.metric = f"ndcg@{settings.lambdarank_num_pair_per_sample}"
@@ -206,12 +238,14 @@ class LambdaMART(Objective):
             self._key = mix(mix(int(self.settings.random_state) % 2**64, _TIE_STREAM), number)
 
     def fill(self, rows: Rows, outputs: slice, gradients: Array) -> None:
-        scores, out = rows.margins[0], gradients[0]
-        rows.backend.lambda_gradients(self._queries, self._pairing, scores, self._key, out)
+        for scores, out in zip(rows.margins[outputs], gradients, strict=True):
+            rows.backend.lambda_gradients(self._queries, self._pairing, scores, self._key, out)
 
 
 class Custom(Objective):
     """The user's `objective(y_true, margin)`. It keeps the link of the task's usual objective."""
+
+    is_elementwise = has_formula = False
 
     def check_targets(self, targets: Array, name: str) -> None:
         return None

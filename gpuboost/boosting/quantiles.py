@@ -51,6 +51,7 @@ def target_quantiles(rows: Rows, alphas: np.ndarray) -> np.ndarray:
         rows,
         1,
         targets=rows.targets,
+        quantised=False,
         margins=zeros,
         groups=zeros,
         gradients=gradients,

@@ -21,6 +21,7 @@ class Rows:
     """This worker's rows. Totals and means are over the whole cluster."""
 
     margins: Array  # (outputs, rows); the booster sets them and keeps them current
+    held_out: Array = None  # (outputs, rows) bool: rows that an output's trees do not learn from
     thrift = Thrift.NONE  # for bins that are learned from these rows
 
     def __init__(self, backend: Backend, examples: Examples, cluster: Cluster) -> None:
@@ -35,6 +36,7 @@ class Rows:
         # Not cached properties: Python 3.11 locks those, which deadlocks workers in one process.
         weights = self.weights
         with_weight = self.n_rows if weights is None else count_true(weights != 0)
+        self.all_count = with_weight == self.n_rows
         self.total_rows: int = sum(cluster.gather(with_weight))
         self.total_weight: float = self.total_rows if weights is None else self.total(weights)
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from gpuboost.backends.records import RULES
-from gpuboost.backends.structures import Growth
+from gpuboost.backends.structures import Growth, Sampling, Trees
 from gpuboost.boosting.coarse_bins import coarse_copies
 from gpuboost.boosting.grower import grow, runnable
 from gpuboost.boosting.harvest import Harvest
@@ -65,7 +65,9 @@ class TreeBooster:
         n_bins, n_outputs = int(binner.host.offsets[-1]), objective.n_outputs
         self._layout = plan_layout(backend, settings, train.total_rows, n_bins, n_outputs, train)
         growth = allocate_growth(self._layout, objective, train, training, schema)
-        self._harvest = Harvest(backend, binner.host, growth, start)
+        self._harvest = Harvest(
+            backend, binner.host, growth, start, settings.n_estimators * n_outputs
+        )
         self._rules = growth.rules
         coarse = (
             coarse_copies(binner, train, settings.cuts_per_tree) if settings.cuts_per_tree else []
@@ -76,25 +78,44 @@ class TreeBooster:
         for first in range(0, n_outputs, self._layout.n_trees):
             own = first_trees(growth, n_outputs - first)
             outputs = slice(first, first + len(own.trees))
-            self._batches.append(
-                (outputs, own, own.gradients.view(np.float64), runnable(backend, own))
-            )
+            self._batches.append((outputs, own, runnable(backend, own)))
+        # Only trees that all grow together keep their gradients and units from round to round.
+        self._uses_formula = objective.has_formula and len(self._batches) == 1
+        self._looks_ahead = self._uses_formula and objective.is_elementwise
+        self._has_gradients = False
 
     def add_round(self) -> None:
         objective, train = self._objective, self._sets[0]
         objective.start_round(train, self.n_rounds)
         turn, scratch = self._turns[self.n_rounds % len(self._turns)]
-        for outputs, growth, gradients, trees in self._batches:
-            objective.fill(train, outputs, gradients)
-            first_number = self.n_rounds * objective.n_outputs + outputs.start
-            n_nodes = grow(
-                train, turn, self._layout, growth._replace(scratch=scratch), first_number
-            )
+        for outputs, growth, trees in self._batches:
+            if not self._has_gradients:
+                self._make_gradients(self.n_rounds, outputs, growth, None)
+            n_nodes = grow(train, turn, self._layout, growth._replace(scratch=scratch))
             objective.refit_leaves(train, outputs, self._bins[0], growth, n_nodes)
-            for rows, bins in zip(self._sets, self._bins, strict=True):
-                train.backend.add_trees(bins, trees, rows.margins[outputs])
             self._keep(growth, n_nodes)
+            for rows, bins in zip(self._sets, self._bins, strict=True):
+                if rows is train and self._looks_ahead:  # one pass over the rows then serves both
+                    self._make_gradients(self.n_rounds + 1, outputs, growth, trees)
+                    self._has_gradients = True
+                else:
+                    train.backend.add_trees(bins, trees, rows.margins[outputs])
         self.n_rounds += 1
+
+    def _make_gradients(
+        self, number: int, outputs: slice, growth: Growth, finished: Trees | None
+    ) -> None:
+        """Those of round `number`, once any `finished` trees are added to the training margins."""
+        objective, train = self._objective, self._sets[0]
+        held_out = None if train.held_out is None else train.held_out[outputs]
+        sampling = Sampling(number * objective.n_outputs + outputs.start, train.row_ids, held_out)
+        rounding = growth, sampling, train.cluster.sum
+        if self._uses_formula:
+            derivatives = objective.derivatives(train, outputs)
+            train.backend.update_gradients(self._bins[0], finished, derivatives, *rounding)
+        else:
+            objective.fill(train, outputs, growth.gradients.view(np.float64))
+            train.backend.quantise_gradients(*rounding)
 
     def _keep(self, growth: Growth, n_nodes: int) -> None:
         self._harvest.add(growth, n_nodes)

@@ -4,10 +4,12 @@ import inspect
 import pkgutil
 from importlib import import_module
 
+import numpy as np
 import pytest
 
 from gpuboost import boosting
 from gpuboost.backends import load
+from gpuboost.boosting.objectives import LOSSES
 from tests.conftest import require_cuda
 from tests.cuda import nvrtc
 
@@ -41,6 +43,12 @@ def cuda():
 @pytest.fixture(scope="module")
 def variants(cuda):
     listed = [variant for module in submodules(cuda) for variant in getattr(module, "VARIANTS", ())]
+    # Every loss over the usual bins, and the longest of them over all bins.
+    by_loss = [
+        cuda.planting.variants_for(own.derivatives) for own in LOSSES.values() if own.derivatives
+    ]
+    listed += [own[np.dtype(np.uint8)] for own in by_loss]
+    listed += cuda.planting.variants_for(LOSSES["reg:tweedie"].derivatives).values()
     return {*listed, *map(cuda.elementwise.variant_for, elementwise_formulas())}
 
 
@@ -63,7 +71,7 @@ def test_kernels_compile_without_spills_or_local_memory(cuda, variants, architec
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_histogram_uses_wide_loads_and_32_bit_shared_atomics(cuda, architecture):
-    variant = next(variant for variant in cuda.growing.VARIANTS if variant.file == "histogram.cu")
+    variant = next(variant for variant in cuda.searching.VARIANTS if variant.file == "histogram.cu")
     built = nvrtc.compile_for(cuda.source.source_of(variant), cuda.source.OPTIONS, architecture)
     assert built.ptx.count("atom.shared.add.u32") == built.ptx.count("atom.shared") >= 64
     assert "ld.global.nc.v4.u32" in built.ptx

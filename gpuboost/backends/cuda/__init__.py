@@ -5,10 +5,11 @@ import cupy as xp
 from gpuboost.backends.cuda import arrays
 from gpuboost.backends.cuda.binning import bin_block, bin_entries, empty_bins
 from gpuboost.backends.cuda.elementwise import evaluate, log_sum_exp, sum_limbs
-from gpuboost.backends.cuda.growing import find_splits, growth_scratch, make_splits
+from gpuboost.backends.cuda.growing import keep_trees, make_splits, start_roots
 from gpuboost.backends.cuda.memory import (
     Session,
     batch_budget,
+    buffer_budget,
     device_name,
     empty_records,
     free_bytes,
@@ -19,9 +20,11 @@ from gpuboost.backends.cuda.memory import (
     to_device,
     view_of,
 )
-from gpuboost.backends.cuda.planting import count_exponents, plant, start_roots
+from gpuboost.backends.cuda.planting import quantise_gradients, update_gradients
 from gpuboost.backends.cuda.prediction import add_trees
 from gpuboost.backends.cuda.quantiles import select_quantiles, settle_leaves
 from gpuboost.backends.cuda.ranking import lambda_gradients, rank_rows
+from gpuboost.backends.cuda.scratch import growth_scratch
+from gpuboost.backends.cuda.searching import find_splits
 from gpuboost.backends.cuda.shap import add_contributions
 from gpuboost.backends.numpy.binning import with_columns

@@ -87,8 +87,8 @@ def layout_of(bins: Bins) -> np.dtype | None:
     return bins.groups.dtype if isinstance(bins, DenseBins) else None
 
 
-def bin_arguments(bins: Bins, one_feature: bool = False) -> tuple[Any, ...]:
-    """For BINS_PARAMETERS. A kernel that reads `one_feature` of many rows prefers columns."""
+def bin_arguments(bins: Bins, few_features: bool = False) -> tuple[Any, ...]:
+    """For BINS_PARAMETERS. A kernel that reads `few_features` of many rows prefers columns."""
     if not isinstance(bins, DenseBins):
         return (
             bins.cells,
@@ -98,6 +98,6 @@ def bin_arguments(bins: Bins, one_feature: bool = False) -> tuple[Any, ...]:
             bins.zero_bins,
             bins.offsets,
         )
-    if one_feature and bins.columns is not None:
+    if few_features and bins.columns is not None:
         return bins.columns, bins.columns.shape[1], 0, None, None, None
     return bins.groups, bins.groups.shape[1], GROUP_WIDTH.bit_length() - 1, None, None, None

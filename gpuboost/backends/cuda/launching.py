@@ -59,6 +59,8 @@ def launch(
     """
     kernel = _kernel(cupy.cuda.runtime.getDevice(), variant, name)
     if shared_bytes > _STATIC_SHARED_LIMIT and kernel.max_dynamic_shared_size_bytes < shared_bytes:
+        if shared_bytes > card().shared_bytes:
+            raise RuntimeError("This GPU has too little shared memory; use device='cpu'.")
         kernel.max_dynamic_shared_size_bytes = shared_bytes
     blocks = grid if isinstance(grid, tuple) else (grid,)
     kernel(blocks, (threads,), arguments, shared_mem=shared_bytes)

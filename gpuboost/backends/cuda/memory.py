@@ -146,5 +146,9 @@ def batch_budget() -> int:
     return gpu_sizes.batch_share(free_bytes())
 
 
+def buffer_budget() -> int:
+    return gpu_sizes.buffer_share(free_bytes())
+
+
 def reads_are_free() -> bool:
     return False

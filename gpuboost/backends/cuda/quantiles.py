@@ -37,6 +37,7 @@ def select_quantiles(selection: Selection, reduce: Callable[[Array], Array]) -> 
             selection.margins,
             selection.groups,
             selection.gradients,
+            int(selection.quantised),
             n_rows,
             *digit,
             prefixes,

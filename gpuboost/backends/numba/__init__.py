@@ -6,7 +6,7 @@ from gpuboost.backends.numba.binning import bin_block, bin_entries, empty_bins
 from gpuboost.backends.numba.elementwise import evaluate, log_sum_exp, sum_limbs
 from gpuboost.backends.numba.expanding import with_columns
 from gpuboost.backends.numba.partitioning import make_splits
-from gpuboost.backends.numba.planting import count_exponents, plant, start_roots
+from gpuboost.backends.numba.planting import quantise_gradients, start_roots, update_gradients
 from gpuboost.backends.numba.prediction import add_trees
 from gpuboost.backends.numba.quantiles import select_quantiles, settle_leaves
 from gpuboost.backends.numba.ranking import lambda_gradients, rank_rows
@@ -14,8 +14,10 @@ from gpuboost.backends.numba.scratch import growth_scratch
 from gpuboost.backends.numba.searching import find_splits
 from gpuboost.backends.numba.shap import add_contributions
 from gpuboost.backends.numba.threads import Session
+from gpuboost.backends.numpy.growing import keep_trees
 from gpuboost.backends.numpy.memory import (
     batch_budget,
+    buffer_budget,
     device_name,
     empty_records,
     free_bytes,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 from numba import uint64
 
@@ -9,15 +11,18 @@ from gpuboost.backends import Array
 from gpuboost.backends.bookkeeping import start_root, start_tree
 from gpuboost.backends.hashing import mix, uniform
 from gpuboost.backends.numba.compiling import compiled, kernel
+from gpuboost.backends.numba.elementwise import evaluate
 from gpuboost.backends.numba.intrinsics import atomic_add, stack_array
+from gpuboost.backends.numba.prediction import add_trees
 from gpuboost.backends.numba.threads import current_team, parallel, run_tasks
 from gpuboost.backends.portable import maximum, where
 from gpuboost.backends.records import EXPONENTS, ROW_DRAWS
-from gpuboost.backends.structures import Growth
+from gpuboost.backends.structures import Bins, Derivatives, Growth, Sampling, Trees
 
 _COUNTED_ROWS = 1 << 15
 _QUANTISED_ROWS = 4096
 _COPIES = 4  # of the counters, since neighbouring rows mostly add to the same one
+_NO_ROWS = np.zeros((0, 0), bool)  # None would compile the kernel a second time
 
 
 @parallel
@@ -35,7 +40,7 @@ def _count(task: int, worker: int, gradients: Array, counts: Array) -> None:
             atomic_add(counts[tree], field, count)
 
 
-def count_exponents(growth: Growth) -> Array:
+def _count_exponents(growth: Growth) -> Array:
     n_trees, n_rows, _ = growth.gradients.shape
     counts = growth.scratch.buffers.exponent_counts[:n_trees]
     counts.fill(0)
@@ -51,6 +56,7 @@ def _quantise(
     trees: Array,
     gradients: Array,
     row_ids: Array,
+    held_out: Array,
     rows: Array,
     totals: Array,
     listed: Array,
@@ -65,6 +71,11 @@ def _quantise(
             used = uniform(key, start + i if row_ids is None else row_ids[start + i]) < share
             whole[uint64(2 * i)] *= used
             whole[uint64(2 * i + 1)] *= used
+    if held_out.size:
+        own = held_out[index, start:]
+        for i in range(count):
+            whole[uint64(2 * i)] *= not own[i]
+            whole[uint64(2 * i + 1)] *= not own[i]
     g_scale, h_scale = 1.0 / tree["g_unit"], 1.0 / tree["h_unit"]
     g_total = h_total = n_used = 0
     for i in range(count):
@@ -98,6 +109,7 @@ def _plant(
     first_number: int,
     gradients: Array,
     row_ids: Array,
+    held_out: Array,
     rows: Array,
     totals: Array,
     listed: Array,
@@ -106,25 +118,42 @@ def _plant(
         start_tree(rules[0], trees[index], counts[index], first_number + index)
         totals[index, 0] = totals[index, 1] = listed[index] = 0
     tasks = len(trees) * -(-rows.shape[2] // _QUANTISED_ROWS)
-    arguments = (rules[0]["subsample"], trees, gradients, row_ids, rows, totals, listed)
+    arguments = (rules[0]["subsample"], trees, gradients, row_ids, held_out, rows, totals, listed)
     run_tasks(mailbox, tasks, _quantise, arguments)
     for index in range(len(trees)):
         trees[index]["n_rows"] = listed[index]
 
 
-def plant(growth: Growth, exponent_counts: Array, first_number: int, row_ids: Array) -> None:
+def quantise_gradients(
+    growth: Growth, sampling: Sampling, reduce: Callable[[Array], Array]
+) -> None:
     _plant(
         current_team().mailbox(),
         growth.rules,
         growth.trees,
-        exponent_counts,
-        first_number,
+        reduce(_count_exponents(growth)),
+        sampling.first_number,
         growth.gradients.reshape(len(growth.trees), -1),
-        row_ids,
+        sampling.row_ids,
+        _NO_ROWS if sampling.held_out is None else sampling.held_out,
         growth.rows,
         growth.totals,
         growth.scratch.buffers.task_starts,
     )
+
+
+def update_gradients(
+    bins: Bins,
+    finished: Trees | None,
+    derivatives: Derivatives,
+    growth: Growth,
+    sampling: Sampling,
+    reduce: Callable[[Array], Array],
+) -> None:
+    if finished is not None:
+        add_trees(bins, finished, derivatives.margins)
+    evaluate(*derivatives, growth.gradients.view(np.float64))
+    quantise_gradients(growth, sampling, reduce)
 
 
 @kernel
@@ -135,7 +164,7 @@ def _start_roots(
         values[i, 0] = start_root(rules[0], trees[i], nodes[i], routes[i], totals[i])
 
 
-def start_roots(growth: Growth) -> None:
+def start_roots(bins: Bins, growth: Growth) -> None:
     _start_roots(
         growth.rules, growth.trees, growth.nodes, growth.routes, growth.values, growth.totals
     )

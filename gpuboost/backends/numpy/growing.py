@@ -12,7 +12,7 @@ from gpuboost.backends.numpy.binning import bins_at
 from gpuboost.backends.numpy.histograms import add_absent_entries, build_histogram, rows_of
 from gpuboost.backends.numpy.prediction import goes_right
 from gpuboost.backends.numpy.scanning import scan_node
-from gpuboost.backends.structures import Bins, Growth, SparseBins
+from gpuboost.backends.structures import Bins, Growth, SparseBins, TreeBuffer
 
 
 def _built_nodes(job: Any) -> Iterator[tuple[int, int]]:
@@ -75,3 +75,15 @@ def _partition(bins: Bins, growth: Growth, tree: int, node: Any, route: Any) -> 
     node["rows_left"] = len(rows) - node["rows_right"]
     moved = growth.rows[tree, (node["depth"] + 1) % 2, node["start"] : node["stop"]]
     moved[:] = np.concatenate([rows.compress(~right), rows.compress(right)])
+
+
+def keep_trees(growth: Growth, n_nodes: int, buffer: TreeBuffer, first: int) -> None:
+    """Copy the trees, none of which has more than `n_nodes`, to the buffer from `first` on."""
+    n_trees, capacity = growth.values.shape
+    places, nodes = np.s_[first : first + n_trees, :n_nodes], growth.nodes[:, :n_nodes]
+    buffer.trees[places[0]] = growth.trees
+    buffer.routes[places] = growth.routes[:, :n_nodes]
+    buffer.values[places] = growth.values[:, :n_nodes]
+    buffer.gains[places], buffer.hessians[places] = nodes["gain"], nodes["h"]
+    if words := buffer.sets.shape[2]:
+        buffer.sets[places] = growth.sets.reshape(-1, capacity, words)[:n_trees, :n_nodes]

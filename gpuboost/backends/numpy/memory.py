@@ -62,6 +62,11 @@ def batch_budget() -> int:
     return 4 << 20
 
 
+def buffer_budget() -> int:
+    """How many bytes of finished trees may wait before the host reads them."""
+    return 1 << 20
+
+
 def reads_are_free() -> bool:
     """Whether the host can look at a record without making the device wait."""
     return True

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from gpuboost.backends import Array
 from gpuboost.backends.bookkeeping import start_root, start_tree
 from gpuboost.backends.hashing import mix, uniform
+from gpuboost.backends.numpy.elementwise import evaluate
+from gpuboost.backends.numpy.prediction import add_trees
 from gpuboost.backends.records import EXPONENTS, ROW_DRAWS
-from gpuboost.backends.structures import Bins, Growth
+from gpuboost.backends.structures import Bins, Derivatives, Growth, Sampling, Trees
 
 
 def growth_scratch(bins: Bins, growth: Growth) -> object:
@@ -16,24 +20,28 @@ def growth_scratch(bins: Bins, growth: Growth) -> object:
     return None
 
 
-def count_exponents(growth: Growth) -> Array:
+def _count_exponents(growth: Growth) -> Array:
     """(trees, 2, EXPONENTS): how many gradients and hessians have each float64 exponent field."""
     fields = (growth.gradients >> 52) & (EXPONENTS - 1)
     return np.array([[np.bincount(part, minlength=EXPONENTS) for part in t.T] for t in fields])
 
 
-def plant(growth: Growth, exponent_counts: Array, first_number: int, row_ids: Array) -> None:
-    """Choose units, quantise and sample the rows, and set `totals`.
+def quantise_gradients(
+    growth: Growth, sampling: Sampling, reduce: Callable[[Array], Array]
+) -> None:
+    """Choose units, round and sample the float64 gradients in `growth`, and set `totals`.
 
-    Trees are numbered through the whole fit from `first_number`. `row_ids` has each row's number
-    in the whole table, or is None if this is the whole table. A row left out becomes (0, 0).
+    A row left out becomes (0, 0). `reduce` adds up workers' counts.
     """
-    rules = growth.rules[0]
+    rules, (first_number, row_ids, held_out) = growth.rules[0], sampling
+    exponent_counts = reduce(_count_exponents(growth))
     for index, tree in enumerate(growth.trees):
         start_tree(rules, tree, exponent_counts[index], first_number + index)
         pairs = growth.gradients[index]
         g, h = pairs.view(np.float64).T
         used = np.full(len(g), not tree["overflowed"])
+        if held_out is not None:
+            used &= ~held_out[index]
         if rules["subsample"] < 1:
             ids = np.arange(len(g)) if row_ids is None else row_ids
             used &= uniform(mix(tree["key"], ROW_DRAWS), ids) < rules["subsample"]
@@ -46,7 +54,22 @@ def plant(growth: Growth, exponent_counts: Array, first_number: int, row_ids: Ar
         growth.totals[index] = pairs[:, 0].sum(), pairs[:, 1].sum()
 
 
-def start_roots(growth: Growth) -> None:
+def update_gradients(
+    bins: Bins,
+    finished: Trees | None,
+    derivatives: Derivatives,
+    growth: Growth,
+    sampling: Sampling,
+    reduce: Callable[[Array], Array],
+) -> None:
+    """Add any `finished` trees to the margins, and quantise the gradients that follow."""
+    if finished is not None:
+        add_trees(bins, finished, derivatives.margins)
+    evaluate(*derivatives, growth.gradients.view(np.float64))
+    quantise_gradients(growth, sampling, reduce)
+
+
+def start_roots(bins: Bins, growth: Growth) -> None:
     """Make each tree a single leaf, from `totals`."""
     for index, tree in enumerate(growth.trees):
         growth.values[index, 0] = start_root(

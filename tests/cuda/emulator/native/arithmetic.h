@@ -84,6 +84,8 @@ EMULATOR_OPERATOR(add, +)
 EMULATOR_OPERATOR(sub, -)
 EMULATOR_OPERATOR(mul, *)
 EMULATOR_OPERATOR(div, /)
+// The card's may be two units too low in the last place.
+EMULATOR_INLINE float __fdividef(float a, float b) { return a / b * (1 - 0x1p-22f); }
 
 #define EMULATOR_UNARY(name)                                               \
     EMULATOR_INLINE double name(double x) { return __builtin_##name(x); }  \
