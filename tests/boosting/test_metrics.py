@@ -4,12 +4,12 @@ import itertools
 
 import numpy as np
 import pytest
-import xgboost
 from sklearn import metrics
 
 import gpuboost as gb
 from tests.boosting.harness import on_cluster, score
 from tests.conftest import BACKENDS
+from tests.optional import xgboost
 
 N = 240
 _random = np.random.default_rng(0)

@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 import pytest
-import xgboost
 from scipy.special import log_softmax
 from sklearn import metrics
 from sklearn.utils.class_weight import compute_sample_weight
@@ -18,6 +17,7 @@ from gpuboost.boosting.objectives import LOSSES, make_objective
 from gpuboost.boosting.parameters import with_defaults
 from tests.boosting.harness import rows_of
 from tests.conftest import BACKENDS
+from tests.optional import xgboost
 
 N = 200
 _random = np.random.default_rng(0)

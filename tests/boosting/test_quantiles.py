@@ -6,7 +6,6 @@ import json
 import numpy as np
 import onnxruntime
 import pytest
-import xgboost
 
 import gpuboost as gb
 from gpuboost import backends
@@ -18,6 +17,7 @@ from gpuboost.data.schema import learn_schema
 from tests.boosting.harness import assert_same_forest, on_cluster, rows_of
 from tests.conftest import BACKENDS
 from tests.cuda import emulator
+from tests.optional import xgboost
 
 ALPHAS = [0.9, 0.1, 0.5]
 
@@ -168,10 +168,9 @@ def test_bad_alphas_are_refused(alphas):
         quantile_model(alphas).fit(*skewed(20))
 
 
+@pytest.mark.emulator
 def test_refitting_takes_few_launches_and_never_waits(switch_backend):
     switch_backend("cuda")
-    if emulator.real_gpu_present():
-        pytest.skip("only the emulator counts")
     seen = []
     for rounds in 1, 3:
         emulator.counters.reset()

@@ -4,10 +4,8 @@ import pickle
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
-import xgboost
 from sklearn.metrics import ndcg_score
 from sklearn.model_selection import GroupKFold, cross_val_score
 
@@ -18,6 +16,8 @@ from gpuboost.boosting.parameters import with_defaults
 from tests.boosting.harness import assert_same_forest, on_cluster, rows_of
 from tests.conftest import BACKENDS
 from tests.cuda import emulator
+from tests.optional import polars as pl
+from tests.optional import xgboost
 
 OBJECTIVES = ["rank:ndcg", "rank:pairwise"]
 SIZES = [1, 2, 5, 31, 33, 70, 3, 290, 1, 12]
@@ -224,10 +224,9 @@ def test_mistakes_are_named(settings, arguments, message):
         ranker(**settings).fit(np.eye(6), **{"y": np.arange(6), "group": [3, 3]} | arguments)
 
 
+@pytest.mark.emulator
 def test_a_round_takes_few_launches_and_never_waits(switch_backend):
     switch_backend("cuda")
-    if emulator.real_gpu_present():
-        pytest.skip("only the emulator counts")
     X, y, qid = searches([30] * 8)
     on_device = [emulator.stand_in().asarray(part) for part in (X, y, qid)]
 

@@ -1,7 +1,6 @@
 import pytest
 
 from gpuboost import backends
-from tests.cuda import emulator
 
 
 @pytest.fixture
@@ -13,5 +12,4 @@ def cupy(switch_backend):
 
 @pytest.fixture
 def emulated(cupy):
-    if emulator.real_gpu_present():
-        pytest.skip("needs the emulator's counts, settings or checks")
+    """Gives a test the `emulator` marker, and so skips it where there is a GPU."""

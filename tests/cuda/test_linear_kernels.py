@@ -78,7 +78,7 @@ def test_a_matrix_off_its_alignment_is_read(switch_backend):
     assert_allclose(model.coef_, [2, 0, 0, 0], atol=1e-9)
 
 
-@pytest.mark.skipif(emulator.real_gpu_present(), reason="only the emulator counts")
+@pytest.mark.emulator
 def test_the_host_stays_out_of_steps_and_updates(switch_backend):
     switch_backend("cuda")
     X = np.random.default_rng(0).normal(size=(64, 3))

@@ -3,11 +3,11 @@
 import narwhals
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 from scipy import sparse
 
 from gpuboost.data.schema import learn_schema
+from tests.optional import polars as pl
 
 ALL = slice(None)
 
@@ -66,7 +66,7 @@ def _masked(columns):
 
 
 def _polars_town(dtype):
-    return lambda columns: pl.DataFrame(columns).with_columns(pl.col("town").cast(dtype))
+    return lambda columns: pl.DataFrame(columns).with_columns(pl.col("town").cast(dtype()))
 
 
 MIXED_CONTAINERS = {
@@ -83,9 +83,9 @@ MIXED_CONTAINERS = {
     ),
     "pandas arrow": lambda columns: pa.table(columns).to_pandas(types_mapper=pd.ArrowDtype),
     "pandas categories": _unused_levels,
-    "polars": pl.DataFrame,
-    "polars categorical": _polars_town(pl.Categorical),
-    "polars enum": _polars_town(pl.Enum(["zzz", "nan", "Oslo", "", "a<b", "Łódź"])),
+    "polars": lambda columns: pl.DataFrame(columns),
+    "polars categorical": _polars_town(lambda: pl.Categorical),
+    "polars enum": _polars_town(lambda: pl.Enum(["zzz", "nan", "Oslo", "", "a<b", "Łódź"])),
     "arrow": pa.table,
     "arrow batch": pa.record_batch,
     "arrow views": lambda columns: pl.DataFrame(columns).to_arrow(

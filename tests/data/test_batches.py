@@ -5,13 +5,20 @@ import tracemalloc
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from sklearn.base import clone
 
 import gpuboost as gb
 from tests.backends.test_same_model import assert_same_forest, numbers, sparse, with_levels
-from tests.dask.test_same_model import awkward_frame
+from tests.optional import polars as pl
+from tests.optional import require
+
+
+def awkward_frame():
+    require("distributed")
+    from tests.dask import test_same_model
+
+    return test_same_model.awkward_frame()
 
 
 class Source:

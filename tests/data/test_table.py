@@ -4,7 +4,6 @@ import tracemalloc
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
@@ -21,6 +20,7 @@ from tests.data.containers import (
     learned_cells,
     random_columns,
 )
+from tests.optional import polars as pl
 
 WHOLE = np.random.default_rng(0).integers(-2, 4, (40, 5)).astype(np.float64)
 ROWS = [ALL, slice(3, 17), slice(30, 99), slice(None, None, -3), np.array([7, 2, 2, 39])]
@@ -150,7 +150,7 @@ def test_precision_is_kept():
     assert learned_cells(frame).tolist() == [[0.5, 0.1, 0.0]]
 
 
-@pytest.mark.parametrize("hold", [pd.DataFrame, pl.DataFrame, pa.table])
+@pytest.mark.parametrize("hold", [pd.DataFrame, lambda columns: pl.DataFrame(columns), pa.table])
 def test_integers_beside_float32_keep_their_precision(hold):
     columns = {"a": np.full(20, 2**24 + 1, np.int32), "b": np.full(20, 0.5, np.float32)}
     assert learned_cells(hold(columns)).tolist() == [[2**24 + 1, 0.5]] * 20
@@ -226,13 +226,11 @@ def test_large_integers_on_the_gpu(switch_backend):
         ([[1, 2], [3]], ValueError, "differ in length"),
         (None, TypeError, "not a NoneType"),
         ({"a": [1]}, TypeError, "not a dict"),
-        (pl.LazyFrame({"a": [1]}), TypeError, "collect"),
         (np.ones((2, 2), complex), ValueError, "Complex data"),
         (pd.DataFrame({"a": [1j], "b": [1]}), ValueError, "Complex data.*'a'"),
         (pd.DataFrame({"a": ["x", [1]]}), TypeError, "'a' holds a list in row 1"),
         (pd.DataFrame({"a": [1, (1, [])]}), TypeError, "'a' holds a tuple in row 1"),
         (pd.DataFrame({"a": [1, object()]}), TypeError, "'a' holds a object in row 1"),
-        (pl.DataFrame({"a": [[1]]}), TypeError, "'a' has the type List"),
         (pa.table({"a": [{"b": 1}]}), TypeError, "'a' has the type struct"),
         (np.broadcast_to(0.0, (2**31, 1)), ValueError, "limits are 2,147,483,647 rows"),
         (sparse.csr_array((1, 2**24)), ValueError, "16,777,215 columns"),
@@ -241,3 +239,10 @@ def test_large_integers_on_the_gpu(switch_backend):
 def test_what_is_not_a_table_is_refused(X, error, message):
     with pytest.raises(error, match=message):
         learn_schema(X)
+
+
+def test_lazy_and_nested_polars_frames_are_refused():
+    with pytest.raises(TypeError, match="collect"):
+        learn_schema(pl.LazyFrame({"a": [1]}))
+    with pytest.raises(TypeError, match="'a' has the type List"):
+        learn_schema(pl.DataFrame({"a": [[1]]}))

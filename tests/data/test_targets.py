@@ -4,13 +4,13 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 from sklearn.exceptions import DataConversionWarning
 
 from gpuboost.data.targets import encode_labels, learn_labels, numeric_targets, row_weights
+from tests.optional import polars as pl
 
 
 class Size(enum.Enum):
@@ -28,7 +28,6 @@ class Size(enum.Enum):
         np.ma.MaskedArray([1, 0, 1]),
         pd.Series([1, 0, 1], index=[9, 8, 7], dtype="Int64"),
         pd.Categorical([1, 0, 1]),
-        pl.Series([True, False, True]),
         pa.chunked_array([[1], [0, 1]]),
     ],
 )
@@ -51,7 +50,6 @@ def test_targets_keep_their_shape_and_memory():
         ([1, 2], "X has 3 rows but y has 2"),
         ([1, np.nan, 2], "NaN.* in row 1"),
         ([1, 2, None], "missing value in row 2"),
-        (pl.Series([1, None, 2]), "missing value in row 1"),
         (np.ma.masked_equal([1, 2, 3], 3), "missing value in row 2"),
         ([[1, 1], [1, 1], [1, -np.inf]], "infinity in row 2"),
         ([1, "2", 3], "numeric, but holds '2' in row 1"),
@@ -105,7 +103,6 @@ def test_weights():
         (pd.Series([True, False, True], dtype="boolean"), bool),
         (pd.Categorical([5, 3, 5], [9, 5, 3]), np.int64),
         (pd.Categorical(["b", "a", "b"], ["c", "b", "a"]), object),
-        (pl.Series(["b", "a", "b"], dtype=pl.Categorical), object),
     ],
 )
 def test_labels_come_back_as_given(y, dtype):
@@ -113,6 +110,12 @@ def test_labels_come_back_as_given(y, dtype):
     assert classes.dtype == dtype and list(classes) == [list(y)[1], list(y)[0]]
     assert_array_equal(codes, np.array([1.0, 0.0, 1.0]), strict=True)
     assert_array_equal(encode_labels(y[:1], classes, 1), [1])
+
+
+def test_polars_series():
+    test_targets_in_any_container(pl.Series([True, False, True]))
+    test_bad_targets_are_refused(pl.Series([1, None, 2]), "missing value in row 1")
+    test_labels_come_back_as_given(pl.Series(["b", "a", "b"], dtype=pl.Categorical), object)
 
 
 def test_labels_agree_with_numpy():

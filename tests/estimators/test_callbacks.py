@@ -5,15 +5,14 @@ import time
 from pathlib import Path
 
 import numpy as np
-import optuna
 import pytest
-import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuboost
 from gpuboost import GPUBoostRegressor, callback
 from gpuboost.boosting import loop, tree_booster
 from tests.estimators.tables import assert_same_model
+from tests.optional import optuna, xgboost
 
 
 class After:
@@ -125,10 +124,6 @@ def test_early_stopping_agrees_with_xgboost(options):
 @pytest.mark.parametrize(
     ("callbacks", "message"),
     [
-        ([xgboost.callback.EarlyStopping(rounds=2)], "gpuboost.callback.EarlyStopping"),
-        ([xgboost.callback.EvaluationMonitor()], "gpuboost.callback.EvaluationMonitor"),
-        ([xgboost.callback.LearningRateScheduler([1])], "callback.LearningRateScheduler"),
-        ([xgboost.callback.TrainingCheckPoint(".")], "gpuboost.callback.TrainingCheckPoint"),
         ([print], "after_iteration"),
         ([callback.EarlyStopping(rounds=2, metric_name="mae")], "metric_name is 'mae'"),
         ([callback.EarlyStopping(rounds=2)] * 2, "not several"),
@@ -141,6 +136,16 @@ def test_refused_callbacks(data, callbacks, message):
     with pytest.raises(ValueError, match=message):
         model = GPUBoostRegressor(n_estimators=3, callbacks=callbacks)
         model.fit(data.X, data.y, eval_set=data.test)
+
+
+def test_xgboosts_own_callbacks_are_refused_with_the_name_of_ours(data):
+    for theirs in (
+        xgboost.callback.EarlyStopping(rounds=2),
+        xgboost.callback.EvaluationMonitor(),
+        xgboost.callback.LearningRateScheduler([1]),
+        xgboost.callback.TrainingCheckPoint("."),
+    ):
+        test_refused_callbacks(data, [theirs], f"gpuboost.callback.{type(theirs).__name__}")
 
 
 def test_verbose_prints_each_period_and_the_last_round(data, capsys):

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
-import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.model_selection import KFold, TimeSeriesSplit, cross_val_predict
 
 from gpuboost import Dataset, GPUBoostClassifier, GPUBoostRanker, GPUBoostRegressor, callback, cv
 from tests.estimators.tables import assert_same_model
+from tests.optional import xgboost
 
 
 def test_folds_are_ordinary_fits(data, each_backend, switch_backend):

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import make_friedman1
 from sklearn.metrics import root_mean_squared_error
@@ -10,6 +9,7 @@ from gpuboost import GPUBoostClassifier, GPUBoostRegressor
 from gpuboost.boosting.dart_booster import choose_dropped
 from gpuboost.boosting.parameters import with_defaults
 from tests.estimators.tables import assert_same_model
+from tests.optional import xgboost
 
 
 @pytest.mark.parametrize("normalize_type", ["tree", "forest"])

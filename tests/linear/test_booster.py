@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from gpuboost import GPUBoostClassifier, GPUBoostRegressor, load_model
+from tests.optional import xgboost
 
 LINEAR = {"booster": "gblinear", "n_estimators": 8}
 

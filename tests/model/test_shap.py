@@ -7,7 +7,6 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-import xgboost
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
@@ -16,6 +15,7 @@ from gpuboost.data import table
 from gpuboost.model import shap as tree_shap
 from tests.conftest import BACKENDS
 from tests.model.forests import N_LEVELS, numbers, random_model, random_rows, shop
+from tests.optional import shap, xgboost
 
 pytestmark = pytest.mark.filterwarnings("ignore:The exported model reads")
 
@@ -172,7 +172,6 @@ def test_iteration_range_and_models_without_splits(each_backend):
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_explanation_has_the_users_names_and_plots(n_classes):
     import matplotlib
-    import shap
 
     matplotlib.use("agg")
     X, y = shop(200)

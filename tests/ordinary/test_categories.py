@@ -2,10 +2,10 @@
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 
 from gpuboost import GPUBoostRegressor
+from tests.optional import polars as pl
 from tests.ordinary.cases import FIT, close, explains, generator
 
 pytestmark = pytest.mark.usefixtures("each_backend")
