@@ -1,6 +1,7 @@
 """`estimate_memory` against the emulator's count, and fits on a card that is too small."""
 
 import gc
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -11,12 +12,25 @@ from tests.cuda import emulator
 
 
 @pytest.fixture(autouse=True)
-def emulated(switch_backend):
-    if emulator.real_gpu_present():
-        pytest.skip("only the emulator counts and limits its memory")
+def cupy(switch_backend):
     switch_backend("cuda")
     gc.collect()
     emulator.counters.reset()
+    return gb.backends.load("cuda").xp
+
+
+@pytest.fixture
+def paged_sizes(cupy, monkeypatch):
+    """The bytes of each block of host memory that has been mapped for kernels to read."""
+    sizes, pin = [], cupy.cuda.PinnedMemory
+
+    def recorded(size, flags=0):
+        if flags & cupy.cuda.runtime.hostAllocMapped:
+            sizes.append(size)
+        return pin(size, flags)
+
+    monkeypatch.setattr(cupy.cuda, "PinnedMemory", recorded)
+    return sizes
 
 
 def table(n_rows, n_features, n_classes=None):
@@ -26,10 +40,24 @@ def table(n_rows, n_features, n_classes=None):
     return X, y if n_classes is None else y.argsort().argsort() * n_classes // n_rows
 
 
-def with_free_bytes(count, **others):
-    return emulator.configured(memory_limit=emulator.counters.device_bytes + count, **others)
+@contextmanager
+def with_free_bytes(cupy, count, **others):
+    """The emulated card shrinks. A real one has a limit put on CuPy's pool."""
+    if not emulator.real_gpu_present():
+        with emulator.configured(memory_limit=emulator.counters.device_bytes + count, **others):
+            yield
+        return
+    pool = cupy.get_default_memory_pool()
+    pool.free_all_blocks()
+    before = pool.get_limit()
+    pool.set_limit(pool.used_bytes() + count)
+    try:
+        yield
+    finally:
+        pool.set_limit(before)
 
 
+@pytest.mark.emulator
 @pytest.mark.parametrize(
     ("n_rows", "n_features", "options"),
     [
@@ -67,7 +95,7 @@ def test_estimate_is_within_15_percent(n_rows, n_features, options):
 
 @pytest.mark.parametrize(("free", "paged"), [(7_500_000, False), (4_000_000, True)])
 @pytest.mark.parametrize("in_batches", [False, True])
-def test_a_small_card_grows_the_same_trees(monkeypatch, free, paged, in_batches):
+def test_a_small_card_grows_the_same_trees(cupy, paged_sizes, monkeypatch, free, paged, in_batches):
     monkeypatch.setattr("gpuboost.data.table.BLOCK_BYTES", 1 << 18)
     monkeypatch.setattr("gpuboost.boosting.memory.BLOCK_BYTES", 1 << 18)
     monkeypatch.setattr("gpuboost.boosting.harvest._WAITING_BYTES", 0)
@@ -75,29 +103,30 @@ def test_a_small_card_grows_the_same_trees(monkeypatch, free, paged, in_batches)
     parameters = {"n_estimators": 2, "max_depth": 2, "max_bin": 16, "subsample": 0.3}
     want = gb.GPUBoostRegressor(device="cpu", **parameters).fit(X, y)
     assert gb.estimate_memory(*X.shape, **parameters) > free
-    with with_free_bytes(free, check_accesses=False):
+    with with_free_bytes(cupy, free, check_accesses=False):
         data = gb.Dataset.from_batches(np.split(X, 5), max_bin=16) if in_batches else X
         model = gb.GPUBoostRegressor(**parameters).fit(data, y)
-    assert emulator.counters.pinned_bytes == X.size * paged  # which is more than the card has
+    assert sum(paged_sizes) == X.size * paged  # which is more than the card has
     assert_same_forest(model.forest_, want.forest_)
 
 
-def test_paged_categories_and_evaluation_sets():
+def test_paged_categories_and_evaluation_sets(paged_sizes):
     X, y = with_levels(600)
     model = gb.GPUBoostRegressor(n_estimators=2, max_depth=3)
     want = gb.GPUBoostRegressor(**model.get_params() | {"device": "cpu"})
     want.fit(X, y, eval_set=[(X[::2], y[::2])])
     model.fit(gb.Dataset(X, y, paged=True), eval_set=[(X[::2], y[::2])])
-    assert emulator.counters.pinned_bytes == (600 + 300) * 32 * 2
+    assert sum(paged_sizes) == (600 + 300) * 32 * 2
     assert_same_forest(model.forest_, want.forest_)
     assert model.evals_result() == want.evals_result()
 
 
+@pytest.mark.emulator
 @pytest.mark.parametrize("n_estimators", [1, "auto"])
-def test_a_fit_that_cannot_have_enough_is_refused_before_allocating(n_estimators):
+def test_a_fit_that_cannot_have_enough_is_refused_before_allocating(cupy, n_estimators):
     before = emulator.counters.peak_device_bytes
     message = r"needs about [\d.]+ MB .* has 3.0 MB free\. Use fewer rows"
-    with with_free_bytes(3_000_000), pytest.raises(MemoryError, match=message):
+    with with_free_bytes(cupy, 3_000_000), pytest.raises(MemoryError, match=message):
         gb.GPUBoostRegressor(n_estimators=n_estimators).fit(*table(50_000, 3))
     assert emulator.counters.peak_device_bytes == before
 

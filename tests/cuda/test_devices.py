@@ -78,10 +78,12 @@ USES = {
 
 @pytest.mark.parametrize("use", USES)
 @pytest.mark.parametrize(
-    ("home", "device"), [(None, "cuda:1"), (1, "cuda:1"), (1, "auto"), (0, "cuda:1"), (1, "cpu")]
+    ("home", "device"),
+    [(None, "cuda:1"), (1, "cuda:1"), (1, "auto"), (0, "cuda:1"), (1, "cpu")]
+    + [(0, "cuda:0"), (0, "cpu")],  # which one GPU can run
 )
 def test_data_and_work_may_be_on_either_gpu(cupy, home, device, use):
-    if cupy.cuda.runtime.getDeviceCount() < 2:
+    if (home == 1 or device == "cuda:1") and cupy.cuda.runtime.getDeviceCount() < 2:
         pytest.skip("needs two GPUs")
 
     def place(array):
