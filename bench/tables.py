@@ -18,16 +18,22 @@ class Split(NamedTuple):
     y_test: Any
 
 
-def generated(rows: int, features: int, classes: int = 2, seed: int = 0) -> tuple[Any, Any]:
-    """Float32 columns: normal, skewed, discrete and partly missing. `classes=0` is a regression."""
+def generated(
+    rows: int, features: int, classes: int = 2, seed: int = 0, signal_seed: int | None = None
+) -> tuple[Any, Any]:
+    """Float32 columns: normal, skewed, discrete and partly missing. `classes=0` is a regression.
+
+    Tables with the same `signal_seed` have the same function for their labels.
+    """
     rng = np.random.default_rng(seed)
+    signal_rng = rng if signal_seed is None else np.random.default_rng(signal_seed)
     X = rng.standard_normal((rows, features), np.float32)
     useful = X[:, : min(features, 20)]
     width = useful.shape[1]
     signals = []
     for _ in range(classes if classes > 2 else 1):
-        pairs = rng.integers(width, size=(4, 2))
-        signal = useful @ (rng.normal(size=width) / np.sqrt(width)).astype(np.float32)
+        pairs = signal_rng.integers(width, size=(4, 2))
+        signal = useful @ (signal_rng.normal(size=width) / np.sqrt(width)).astype(np.float32)
         signal += sum(np.tanh(useful[:, a]) * useful[:, b] for a, b in pairs) / 2
         signals.append(signal + rng.standard_normal(rows, np.float32) / 2)
     np.exp(X[:, 1::4], out=X[:, 1::4])

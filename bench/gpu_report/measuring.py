@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 import os
 import platform
 from collections.abc import Callable, Iterator
-from functools import cache, lru_cache, partial
-from importlib import import_module
-from importlib.util import find_spec
+from functools import lru_cache, partial
 from typing import Any
 
 import cupy
@@ -19,37 +16,24 @@ from sklearn.metrics import log_loss
 import gpuboost
 from bench.gpu_report import shapes
 from bench.gpu_report.instruments import kernel_times, peak_bytes, timed
+from bench.gpu_report.libraries import LIBRARIES, GPUBoost, Library
 from bench.gpu_report.tour import kernel_names, launch_every_kernel
+from bench.tables import generated
+from gpuboost import backends
 
 Rows = Iterator[dict[str, Any]]
 
-_WARM_UP_ROWS, _SHAP_ROWS = 40_000, 10_000
-_TARGETS = {"s": 2, "MB": 1}  # the least that XGBoost's figure should be, as a multiple of ours
+_WARM_UP_ROWS, _SMOKE_ROWS, _SHAP_ROWS = 40_000, 70_000, 10_000
 _fitted: dict[tuple[str, int, int, str], Any] = {}  # by shape, depth, trees and library
 
 
-def _ours(depth: int, trees: int) -> Any:
-    depth, trees = (2, 1) if shapes.emulated else (depth, trees)
-    return gpuboost.GPUBoostClassifier(n_estimators=trees, max_depth=depth, device="cuda")
+def _library(name: str) -> Any:
+    """The emulator runs only gpuboost's kernels."""
+    return LIBRARIES[name](on_gpu=name == "gpuboost" or not shapes.emulated)
 
 
-def _peer(depth: int, trees: int) -> Any:
-    import xgboost
-
-    if shapes.emulated:
-        return xgboost.XGBClassifier(n_estimators=1, max_depth=2, n_jobs=1)
-    return xgboost.XGBClassifier(n_estimators=trees, max_depth=depth, device="cuda")
-
-
-@cache
-def _peer_obstacle() -> str | None:
-    if find_spec("xgboost") is None:
-        return "not installed"
-    built_for_cuda = import_module("xgboost").build_info()["USE_CUDA"]
-    return None if built_for_cuda or shapes.emulated else "built without CUDA"
-
-
-_MAKERS = {"gpuboost": _ours, "xgboost": _peer}
+def _size(depth: int, trees: int) -> tuple[int, int]:
+    return (2, 1) if shapes.emulated else (depth, trees)
 
 
 @lru_cache(1)
@@ -59,36 +43,31 @@ def _on_device(shape: str) -> tuple[Any, Any]:
     return arrays
 
 
-def _arrays(shape: str, source: str, library: str) -> tuple[Any, Any]:
-    if source == "host" or (shapes.emulated and library == "xgboost"):
-        return shapes.table(shape)[:2]
-    return _on_device(shape)
+def _arrays(library: Library, shape: str, source: str) -> tuple[Any, Any]:
+    return _on_device(shape) if source == "device" and library.on_gpu else shapes.table(shape)[:2]
 
 
-def _check_device(library: str, model: Any) -> None:
-    """XGBoost falls back to the CPU with no more than a warning."""
-    if library == "gpuboost":
-        device = model.device_
-    else:
-        device = json.loads(model.get_booster().save_config())["learner"]["generic_param"]["device"]
-    if not device.startswith("cuda") and not (shapes.emulated and library == "xgboost"):
-        raise RuntimeError(f"{library} ran on {device!r}, not on the GPU")
+def _fit(
+    library: Library, shape: str, depth: int, trees: int, source: str, rows: int | None = None
+) -> Any:
+    X, y = _arrays(library, shape, source)
+    return library.fit(X[:rows], y[:rows], *_size(depth, trees), shapes.SHAPES[shape][2])
 
 
-def _race(row: dict[str, Any], measure: Callable[[str], dict[str, float]], unit: str) -> Rows:
-    """One row with each library's figures, and XGBoost's over ours. Ours outlive its failure."""
-    try:
-        for library in ["gpuboost"] if _peer_obstacle() else _MAKERS:
-            row |= {f"{library} {name}": value for name, value in measure(library).items()}
-            cupy.get_default_memory_pool().free_all_blocks()
-        if not _peer_obstacle() and row[f"gpuboost {unit}"]:
-            row["ratio"] = row[f"xgboost {unit}"] / row[f"gpuboost {unit}"]
-            if not shapes.emulated:
-                row["target"] = "met" if row["ratio"] >= _TARGETS[unit] else "missed"
-    except Exception:
-        yield row
-        raise
-    yield row
+def _warm_up(library: Library, shape: str, depth: int, source: str) -> None:
+    """Only gpuboost compiles as it runs, and a table's size decides which kernels it needs."""
+    rows = None if library.name == "gpuboost" else _WARM_UP_ROWS
+    library.check_device(_fit(library, shape, depth, 2, source, rows))
+    release_memory()  # so the timed call pays for its memory
+
+
+def _case(library: Library, shape: str, depth: int, trees: int, source: str) -> dict[str, Any]:
+    return {"table": shape, "depth": depth, "trees": trees, "from": source, "library": library.name}
+
+
+def release_memory() -> None:
+    """After each step, since a peer cannot use the blocks that CuPy's pool keeps."""
+    cupy.get_default_memory_pool().free_all_blocks()
 
 
 def machine() -> Rows:
@@ -99,97 +78,95 @@ def machine() -> Rows:
         "Python": platform.python_version(),
         "CuPy": cupy.__version__,
         "NVRTC": ".".join(map(str, cupy.cuda.nvrtc.getVersion())),
-        "XGBoost": _peer_obstacle() or import_module("xgboost").__version__,
     }
 
 
-def prepare(*names: str) -> Rows:
-    """Slow work on the host, done while the checks run: tables, and the CPU backend's compiling."""
-    for shape in names:
-        X, y = shapes.table(shape)[:2]
-        _ours(2, 1).set_params(device="cpu").fit(X[:_WARM_UP_ROWS], y[:_WARM_UP_ROWS])
-        yield {"table": shape, "rows": len(X), "features": X.shape[1], "classes": int(y.max()) + 1}
+def peers(name: str) -> Rows:
+    library = _library(name)
+    if obstacle := library.obstacle():
+        yield {"peer": name, "timed": f"no: {obstacle}"}
+    else:
+        yield {"peer": name, "timed": "yes", "version": library.module.__version__}
 
 
-def fit(shape: str, depth: int, trees: int, source: str) -> Rows:
-    """Whole calls, after a small fit has compiled and loaded the kernels."""
-    data = shapes.table(shape)
-
-    def measure(library: str) -> dict[str, float]:
-        make, (X, y) = _MAKERS[library], _arrays(shape, source, library)
-        _check_device(library, make(depth, 2).fit(X[:_WARM_UP_ROWS], y[:_WARM_UP_ROWS]))
-        seconds, model = timed(lambda: make(depth, trees).fit(X, y))
-        _check_device(library, model)
-        _fitted[shape, depth, trees, library] = model
-        loss = log_loss(data.y_test, model.predict_proba(data.X_test))
-        return {"s": seconds, "loss": float(loss)}
-
-    return _race({"table": shape, "depth": depth, "trees": trees, "from": source}, measure, "s")
+def _same_forest(row: dict[str, Any], gpu: Any, cpu: Any) -> Rows:
+    names = [field.name for field in dataclasses.fields(cpu)]
+    differing = [n for n in names if not np.array_equal(getattr(gpu, n), getattr(cpu, n))]
+    yield row | {"nodes": len(cpu.value), "same as the CPU's": not differing}
+    if differing:
+        raise AssertionError(f"the GPU's and the CPU's forests differ in {differing}")
 
 
-def _model(shape: str, depth: int, trees: int, library: str) -> Any:
-    if (key := (shape, depth, trees, library)) not in _fitted:
-        _fitted[key] = _MAKERS[library](depth, trees).fit(*_arrays(shape, "device", library))
-    _check_device(library, _fitted[key])
+def smoke() -> Rows:
+    """Small fits like the goal's, against NumPy, which unlike Numba has nothing to compile."""
+    X, y = generated(200 if shapes.emulated else _SMOKE_ROWS, 28)
+    classifier = partial(GPUBoost().classifier, *_size(10, 2))
+    with backends.chosen("numpy"):
+        cpu = classifier("cpu").fit(X, y).forest_
+    for source, place in zip(shapes.SOURCES, (np.asarray, cupy.asarray), strict=True):
+        gpu = classifier("cuda").fit(place(X), place(y)).forest_
+        yield from _same_forest({"rows": len(X), "from": source}, gpu, cpu)
+
+
+def fit(shape: str, depth: int, trees: int, source: str, name: str) -> Rows:
+    """A whole call, from raw arrays to a model."""
+    library, data = _library(name), shapes.table(shape)
+    _warm_up(library, shape, depth, source)
+    seconds, model = timed(lambda: _fit(library, shape, depth, trees, source))
+    library.check_device(model)
+    row = _case(library, shape, depth, trees, source) | {"s": seconds}
+    try:
+        row["loss"] = float(log_loss(data.y_test, model.predict_proba(data.X_test)))
+    finally:  # a fault in prediction must not cost the fit's time
+        yield row
+    _fitted[shape, depth, trees, name] = model
+
+
+goal = fit  # under this name, the goal's fits have a section of their own
+
+
+def _model(library: Library, shape: str, depth: int, trees: int) -> Any:
+    if (key := (shape, depth, trees, library.name)) not in _fitted:
+        _fitted[key] = _fit(library, shape, depth, trees, "device")
+    library.check_device(_fitted[key])
     return _fitted[key]
 
 
-def predict(shape: str, depth: int, trees: int) -> Rows:
-    def measure(source: str, library: str) -> dict[str, float]:
-        model, X = _model(shape, depth, trees, library), _arrays(shape, source, library)[0]
-        # XGBoost's predict_proba would copy a device's results to the host, and ours does not.
-        call = model.get_booster().inplace_predict if library == "xgboost" else model.predict_proba
-        call(X[:_WARM_UP_ROWS])
-        return {"s": timed(lambda: call(X))[0]}
-
+def predict(shape: str, depth: int, trees: int, name: str) -> Rows:
+    library = _library(name)
+    model = _model(library, shape, depth, trees)
     for source in shapes.SOURCES:
-        row = {"table": shape, "depth": depth, "trees": trees, "from": source}
-        yield from _race(row, partial(measure, source), "s")
+        X = _arrays(library, shape, source)[0]
+        library.predict(model, X[:_WARM_UP_ROWS])
+        seconds = timed(partial(library.predict, model, X))[0]
+        yield _case(library, shape, depth, trees, source) | {"s": seconds}
 
 
-def shap(shape: str, depth: int, trees: int) -> Rows:
-    n_rows = min(_SHAP_ROWS if depth == 6 else _SHAP_ROWS // 5, len(shapes.table(shape).X))
-
-    def measure(source: str, library: str) -> dict[str, float]:
-        model = _model(shape, depth, trees, library)
-        X = _arrays(shape, source, library)[0][:n_rows]
-
-        def explain(rows: Any) -> Any:
-            if library == "gpuboost":
-                return model.shap_values(rows)
-            matrix = import_module("xgboost").DMatrix(rows)
-            return model.get_booster().predict(matrix, pred_contribs=True)
-
-        first = timed(lambda: explain(X[:8]), patience=0)[0]
-        seconds, values = timed(lambda: explain(X))
+def shap(shape: str, depth: int, trees: int, name: str) -> Rows:
+    library = _library(name)
+    model = _model(library, shape, depth, trees)
+    for source in shapes.SOURCES:
+        X = _arrays(library, shape, source)[0][: _SHAP_ROWS if depth == 6 else _SHAP_ROWS // 5]
+        first = timed(partial(library.explain, model, X[:8]), patience=0)[0]
+        seconds, values = timed(partial(library.explain, model, X))
         margins = cupy.asnumpy(model.predict(X, output_margin=True))
-        error = np.abs(cupy.asnumpy(values.sum(axis=-1)) - margins).max()
-        return {"s": seconds, "first call s": first, "error of sum": float(error)}
-
-    for source in shapes.SOURCES:
-        row = {"table": shape, "depth": depth, "trees": trees, "rows": n_rows, "from": source}
-        yield from _race(row, partial(measure, source), "s")
+        error = float(np.abs(cupy.asnumpy(values.sum(axis=-1)) - margins).max())
+        figures = {"rows": len(X), "s": seconds, "first call s": first, "error of sum": error}
+        yield _case(library, shape, depth, trees, source) | figures
 
 
-def memory(shape: str, depth: int, source: str) -> Rows:
-    """Beyond the input. Memory that XGBoost kept from earlier steps is not counted against it."""
-
-    def measure(library: str) -> dict[str, float]:
-        model, arrays = _MAKERS[library](depth, 5), _arrays(shape, source, library)
-        return {"MB": peak_bytes(lambda: model.fit(*arrays)) / 1e6}
-
-    return _race({"table": shape, "depth": depth, "from": source}, measure, "MB")
+def memory(shape: str, depth: int, source: str, name: str) -> Rows:
+    """Beyond the input. Memory that a peer kept from earlier steps is not counted against it."""
+    library, trees = _library(name), 5
+    _arrays(library, shape, source)
+    peak = peak_bytes(lambda: _fit(library, shape, depth, trees, source))
+    yield _case(library, shape, depth, trees, source) | {"MB": peak / 1e6}
 
 
 def identical(shape: str) -> Rows:
     """Three rounds at depth 10 on the whole table, on the GPU and on the CPU."""
-    gpu = _ours(10, 3).fit(*_on_device(shape)).forest_
-    cpu = _ours(10, 3).set_params(device="cpu").fit(*shapes.table(shape)[:2]).forest_
-    names = [field.name for field in dataclasses.fields(cpu)]
-    differing = [n for n in names if not np.array_equal(getattr(gpu, n), getattr(cpu, n))]
-    yield {"table": shape, "nodes": len(cpu.value), "same as the CPU's": not differing}
-    if differing:
-        raise AssertionError(f"the GPU's and the CPU's forests differ in {differing}")
+    gpu, cpu = (_fit(GPUBoost(on_gpu), shape, 10, 3, "device").forest_ for on_gpu in (True, False))
+    return _same_forest({"table": shape}, gpu, cpu)
 
 
 def _kernel_rows(label: str, times: dict[str, list[float]]) -> Rows:
@@ -200,7 +177,7 @@ def _kernel_rows(label: str, times: dict[str, list[float]]) -> Rows:
 def kernels(shape: str) -> Rows:
     """Where ten rounds' time goes. The last row is the same call without any events."""
     for depth in (6, 10):
-        work = partial(_ours(depth, 10).fit, *_on_device(shape))
+        work = partial(_fit, _library("gpuboost"), shape, depth, 10, "device")
         label, seconds = f"{shape}, depth {depth}, 10 rounds", timed(work)[0]
         yield from _kernel_rows(label, kernel_times(work))
         yield {"work": label, "kernel": "(the whole fit)", "ms in all": 1000 * seconds}

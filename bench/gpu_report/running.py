@@ -31,6 +31,10 @@ class Result(NamedTuple):
     rows: list[dict[str, Any]]
     failure: str | None = None
 
+    @property
+    def timed_out(self) -> bool:
+        return str(self.failure).startswith("stopped after")
+
 
 class Clock:
     def __init__(self, seconds: float) -> None:
@@ -85,6 +89,7 @@ def _serve(connection: Connection, emulated: bool) -> None:
         while step := connection.recv():
             for row in getattr(measuring, step.kind)(*step.arguments):
                 connection.send(row)
+            measuring.release_memory()
             connection.send(None)
     except Exception:
         connection.send(traceback.format_exc(limit=-6))

@@ -3,31 +3,40 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from bench.gpu_report.running import Result
+from bench.gpu_report.targets import comparison
 
 _EMULATED = (
-    "**Emulated.** No GPU ran this. The tables are tiny, XGBoost ran on the CPU, and the times "
+    "**Emulated.** No GPU ran this. The tables are tiny, the peers ran on the CPU, and the times "
     "mean nothing."
 )
 
 
 class Report:
-    def __init__(self, folder: Path, emulated: bool, planned: list[str]) -> None:
-        self._folder, self._emulated, self._waiting = folder, emulated, planned
+    def __init__(self, folder: Path, emulated: bool) -> None:
+        self._folder, self._emulated = folder, emulated
+        self.waiting: list[str] = []
         self._sections: dict[str, list[dict[str, Any]]] = {}
         self.failures: dict[str, str] = {}
         folder.mkdir(parents=True, exist_ok=True)
 
+    def expect(self, names: list[str]) -> None:
+        """These count as not run until they are added."""
+        self.waiting += names
+
     def add(self, name: str, result: Result) -> None:
         print(f"{name}: {'FAILED' if result.failure else 'done'}", flush=True)
-        self._waiting = [other for other in self._waiting if other != name]
-        self._sections.setdefault(result.section, []).extend(result.rows)
+        self.waiting = [other for other in self.waiting if other != name]
+        rows = self._sections.setdefault(result.section, [])
+        rows += result.rows
+        rows[:] = [row | comparison(row, rows, judged=not self._emulated) for row in rows]
         if result.failure:
             self.failures[name] = result.failure
-        status = {"emulated": self._emulated, "failures": self.failures, "not run": self._waiting}
+        status = {"emulated": self._emulated, "failures": self.failures, "not run": self.waiting}
         self._write("report.json", json.dumps(status | self._sections, indent=1))
         self._write("report.md", self.text())
 
@@ -37,12 +46,21 @@ class Report:
         draft.replace(self._folder / name)
 
     def text(self) -> str:
+        return self._markdown(self._sections, "; ".join(self.waiting))
+
+    def summary(self) -> str:
+        """What must be seen even if only the end of the output is."""
+        return self._markdown(("peers", "goal", "checks"), f"{len(self.waiting)} steps")
+
+    def _markdown(self, sections: Iterable[str], not_run: str) -> str:
         card = next(iter(self._sections.get("machine", ())), {}).get("card", "no GPU")
         parts = [f"# gpuboost on {card}", *[_EMULATED] * self._emulated]
-        parts += [f"## {name}\n\n{_table(rows)}" for name, rows in self._sections.items() if rows]
+        for name in sections:
+            if rows := self._sections.get(name):
+                parts.append(f"## {name}\n\n{_table(rows)}")
         parts += [f"## Failed: {name}\n\n```\n{why}\n```" for name, why in self.failures.items()]
-        if self._waiting:
-            parts.append(f"## Not run\n\n{'; '.join(self._waiting)}")
+        if self.waiting:
+            parts.append(f"## Not run\n\n{not_run}")
         return "\n\n".join(parts) + "\n"
 
 
@@ -53,4 +71,4 @@ def _table(rows: list[dict[str, Any]]) -> str:
 
 
 def _shown(value: Any) -> str:
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
+    return f"{value:.4g}" if isinstance(value, float) else str(value).replace("|", r"\|")
