@@ -31,3 +31,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) find_range(
   low = warp_max(low), high = warp_max(high);
   if (lane_id() == 0) atomicMax(&keys[0], low), atomicMax(&keys[1], high);
 }
+
+extern "C" __global__ void __launch_bounds__(THREADS) hash_ids(
+    const int64* ids, int64 count, uint64* hashes, uint64 key) {
+  for (int64 index = thread_id(); index < count; index += thread_count()) hashes[index] = mix(key, ids[index]);
+}

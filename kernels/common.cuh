@@ -21,13 +21,15 @@ DEVICE void atomic_add(int64* address, int64 value) {
 }
 
 // CuPy compiles with -ftz=true, under which a plain conversion turns subnormal floats into zero.
-DEVICE double widen(double value) { return value; }
-DEVICE double widen(float value) {
-  const uint32 bits = __float_as_uint(value);
-  if (bits & 0x7f800000u) return value;
-  const double magnitude = double(bits & 0x007fffffu) * 0x1p-149;
-  return bits >> 31 ? -magnitude : magnitude;
+// A finite float's bits, moved into a double's fields, are the same number times 2^-896.
+DEVICE double widen_finite(double value) { return value; }
+DEVICE double widen_finite(float value) {
+  const int bits = __float_as_int(value);
+  return __hiloint2double(bits >> 3 & int(0x8fffffffu), int(uint32(bits) << 29)) * 0x1p896;
 }
+
+DEVICE double widen(double value) { return value; }
+DEVICE double widen(float value) { return __float_as_uint(value) & 0x7f800000u ? value : widen_finite(value); }
 
 // All 32 lanes must call the warp_ functions together.
 template <class T>

@@ -9,16 +9,19 @@
 
 #define DERIVATIVES_PARAMETERS                                                                \
   double *margins, const double *shifts, const double *targets, const double *parameters,     \
-      const double *weights, int64 target_stride
+      const double *weights, const uint8 *labels, int64 target_stride
 #define DERIVATIVES_ARGUMENTS \
-  shifts, targets + blockIdx.y * target_stride, weights, parameters[blockIdx.y]
+  shifts, targets, weights, labels, blockIdx.y * target_stride, parameters[blockIdx.y]
 
 struct Derivatives {
   const double *shifts, *targets, *weights;
+  const uint8* labels;  // the targets in an eighth of the bytes, or null
+  int64 first_target;
   double parameter;
 
   DEVICE double2 at(uint32 row, double margin) const {
-    const double2 pair = formula(shifts ? margin - shifts[row] : margin, targets[row], parameter);
+    const double target = labels ? labels[first_target + row] : targets[first_target + row];
+    const double2 pair = formula(shifts ? margin - shifts[row] : margin, target, parameter);
     return weights ? make_double2(pair.x * weights[row], pair.y * weights[row]) : pair;
   }
 };

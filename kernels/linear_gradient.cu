@@ -58,7 +58,7 @@ DEVICE void read_row(const Rows& rows, int64 row, REAL (&x)[HELD]) {
 #pragma unroll
     for (int place = 0; place < VECTOR; ++place) {
       const STORED value = pack.values[place];
-      x[slot + place] = sizeof(REAL) > sizeof(STORED) ? REAL(widen(value)) : REAL(value);
+      x[slot + place] = sizeof(REAL) > sizeof(STORED) ? REAL(widen_finite(value)) : REAL(value);
     }
   }
 }

@@ -37,6 +37,8 @@ def launch_every_kernel(rows: int, features: int = 36, depth: int = 4) -> None:
     trees(n_estimators=16, max_depth=1).fit(X[:50], y[:50]).predict(X[:9])
     trees(objective="reg:absoluteerror", grow_policy="lossguide", max_leaves=4).fit(thin, y)
     trees(gpuboost.GPUBoostClassifier).fit(X, grades).predict_proba(X)
+    wide = cupy.asarray(np.tile(X, -(-100 // features)))
+    trees(colsample_bytree=0.2, validation_fraction=0.1).fit(wide, cupy.asarray(y, np.float32))
     trees(gpuboost.GPUBoostRanker).fit(X, grades, qid=np.arange(rows) // 150)
     for matrix in (full, thin):
         for solver in ("gd", "sgd"):

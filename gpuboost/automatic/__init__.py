@@ -11,11 +11,13 @@ from dataclasses import replace
 from typing import Any
 
 from gpuboost.automatic.choosing import choose
-from gpuboost.automatic.folds import with_weight
-from gpuboost.automatic.substitution import substitute
+from gpuboost.automatic.substitution import may_substitute, substitute
 from gpuboost.backends import Backend
+from gpuboost.boosting.memory import thrift_for_task
 from gpuboost.boosting.stopping import stopping_rule
 from gpuboost.boosting.task import Task, check_task
+from gpuboost.boosting.tree_booster import bin_sets
+from gpuboost.data.folds import with_weight
 
 _LEAST_PATIENCE = 50
 _ROOM_FOR_STOPPING = 2  # how many times the chosen rounds an evaluation set may ask for
@@ -35,7 +37,7 @@ def settle(backend: Backend, task: Task, started: float) -> Task:
     if earlier and substitute(backend, task) is task:
         values = dict(earlier.params)
     else:
-        task = replace(task, earlier=None)
+        task = _binned(backend, replace(task, earlier=None))
         values, most_levels = choose(backend, task, started)
         task = substitute(backend, task, most_levels)
         if stops:
@@ -50,6 +52,7 @@ def settle_folds(backend: Backend, tasks: Sequence[Task], started: float) -> Seq
     if not chooses(tasks[0]):
         return tasks
     tasks = list(map(_checked, tasks))
+    tasks = [_binned(backend, tasks[0]), *tasks[1:]]
     values, most_levels = choose(backend, tasks[0], started)
     return [substitute(backend, _with(task, values), most_levels) for task in tasks]
 
@@ -64,6 +67,16 @@ def _checked(task: Task) -> Task:
     """The task without its rows of no weight. Faults are raised now, and not after the trials."""
     check_task(task)
     return replace(task, train=with_weight(task.train, task.cluster))
+
+
+def _binned(backend: Backend, task: Task) -> Task:
+    """With bins that the trials and the fit share. What cannot fit is refused before a trial."""
+    thrift = thrift_for_task(backend, task)
+    if may_substitute(task):
+        return task
+    sets = [task.train, *task.evaluations.values()]
+    binned = bin_sets(backend, task.schema, task.settings, sets, task.cluster, thrift, task.binned)
+    return replace(task, binned=binned)
 
 
 def _stops(task: Task) -> bool:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from gpuboost.automatic.statistics import MOST_LEVELS, first_derivatives, longest_column
 from gpuboost.automatic.trials import FOLDS, Trial, Trials
 from gpuboost.backends import Backend
+from gpuboost.backends.arrays import value_range
 from gpuboost.boosting.rows import Rows
 from gpuboost.boosting.task import Task
 
@@ -44,10 +45,10 @@ def choose(backend: Backend, task: Task, started: float) -> Choice:
     if n_rows < _TINY:
         return _cautious(task, mass / n_rows)
     trials = Trials(backend, task, n_rows, started + _TRIALS_SHARE_OF_TIME * max_time)
-    if not trials.folds:
+    if not trials.n_folds:
         return _cautious(task, mass / n_rows)
     values, trial = _search(task, trials, mass / n_rows)
-    most_levels, trial = _search_levels(task, trials, values, trial)
+    most_levels, trial = _search_levels(backend, task, trials, values, trial)
     if "max_depth" in values:  # a level more for every four times as many rows as were tried
         doublings = (n_rows // trials.n_rows).bit_length() - 1
         extra = min(doublings // 2, _DEEPEST - values["max_depth"])
@@ -84,7 +85,7 @@ def _count_as_copies(rows: Rows) -> float:
     """How many rows there are if the lightest counts as one, so that a weight of 3 is 3 rows."""
     if rows.weights is None:
         return rows.total_rows
-    lightest = float(rows.weights.min()) if rows.n_rows else math.inf
+    lightest = value_range(rows.weights)[0] if rows.n_rows else math.inf
     return rows.total_weight / min(rows.cluster.gather(lightest))
 
 
@@ -92,7 +93,7 @@ def _mass(backend: Backend, task: Task, rows: Rows) -> float:
     """The total weight, in the units of `reg_lambda` and `min_child_weight`."""
     if task.objective not in _OWN_UNITS:
         return rows.total_weight
-    totals = [rows.total(backend.to_device(h.copy())) for _, h in first_derivatives(backend, task)]
+    totals = [rows.total(h.copy()) for _, h in first_derivatives(backend, task)]
     return min(totals) or rows.total_weight
 
 
@@ -179,12 +180,12 @@ def _luck(trials: Trials, best: Trial) -> float:
 
 
 def _search_levels(
-    task: Task, trials: Trials, values: dict[str, Any], best: Trial
+    backend: Backend, task: Task, trials: Trials, values: dict[str, Any], best: Trial
 ) -> tuple[int, Trial]:
     """How many levels of a column get statistics, and the trial of that."""
     if not trials.has_stand_ins or trials.out_of_time():
         return MOST_LEVELS, best
-    few = longest_column(task) <= _FEWER_LEVELS
+    few = longest_column(backend, task) <= _FEWER_LEVELS
     if few and trials.n_rows >= _SMALL:
         # A statistic hides levels that matter only together with another column.
         most_levels, needed_gain = 0, _luck(trials, best)

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.backends import Backend, to_host
+from gpuboost.backends import Array, Backend, array_module, to_host
+from gpuboost.backends.arrays import largest_magnitude, sum_by
 from gpuboost.boosting.objectives import make_objective
 from gpuboost.boosting.rows import Rows
 from gpuboost.boosting.task import Task
@@ -41,29 +42,32 @@ class _Levels(NamedTuple):
     column: int
     groups: np.ndarray  # (levels + 1,) where each is counted; 0 pools the rare and the missing
     sizes: np.ndarray  # rows in each group
-    cells: np.ndarray  # (rows,) each row's fold and group, as one index
+    cells: Array  # (rows,) each row's fold and group, as one index
 
 
-def learn_stand_ins(
-    backend: Backend, task: Task, folds: np.ndarray, most_levels: int
-) -> list[StandIn]:
+def may_have_stand_ins(task: Task) -> bool:
+    many_levels = any(len(levels or ()) > _FEW_LEVELS for levels in task.schema.levels)
+    return many_levels and not task.train.table.sparse and task.n_outputs <= _MOST_OUTPUTS
+
+
+def learn_stand_ins(backend: Backend, task: Task, folds: Array, most_levels: int) -> list[StandIn]:
     """For each large column, how common each level is and its statistic for each output."""
-    if not most_levels or task.train.table.sparse or task.n_outputs > _MOST_OUTPUTS:
-        return []
-    columns = list(_grouped_levels(task, folds, most_levels))
+    columns = list(
+        _grouped_levels(backend, task, backend.to_device(folds).astype(np.int64), most_levels)
+    )
     if not columns:
         return []
     found = [_graded(own, np.tile(own.sizes * 1.0, (FOLDS + 1, 1))) for own in columns]
     for pair in first_derivatives(backend, task):
         (g, _), (h, mean_h) = (_whole(part, task.cluster) for part in pair)
         for own in columns:
-            sums_g, sums_h = (_sums(backend, own, part, task.cluster) for part in (g, h))
+            sums_g, sums_h = (_sums(own, part, task.cluster) for part in (g, h))
             found.append(_graded(own, sums_g / (sums_h + _PRIOR_ROWS * max(mean_h, 1.0))))
     return found
 
 
-def first_derivatives(backend: Backend, task: Task) -> Iterator[np.ndarray]:
-    """Each output's weighted gradients and hessians before any tree: (2, rows), on the host."""
+def first_derivatives(backend: Backend, task: Task) -> Iterator[Array]:
+    """Each output's weighted gradients and hessians before any tree: (2, rows), on the device."""
     objective = make_objective(task.objective, task.n_outputs, task.settings)
     rows = Rows(backend, task.train, task.cluster)
     start_margins(rows, Forest.empty(objective.base_margin(rows)), task.schema)
@@ -72,52 +76,52 @@ def first_derivatives(backend: Backend, task: Task) -> Iterator[np.ndarray]:
     pairs = backend.xp.empty((1, rows.n_rows, 2))
     for output in range(task.n_outputs):
         objective.fill(rows, slice(output, output + 1), pairs)
-        yield to_host(pairs)[0].T
+        yield pairs[0].T
 
 
-def longest_column(task: Task) -> int:
+def longest_column(backend: Backend, task: Task) -> int:
     """The most levels that the training rows have in any large column."""
-    sizes = (int(np.count_nonzero(counts[:-1])) for *_, counts in _large_columns(task))
+    sizes = (int(np.count_nonzero(counts[:-1])) for *_, counts in _large_columns(backend, task))
     return max(sizes, default=0)
 
 
-def _large_columns(task: Task) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+def _large_columns(backend: Backend, task: Task) -> Iterator[tuple[int, Array, np.ndarray]]:
     """Each one's number, its rows' codes, and how many rows have each code. Missing comes last."""
     for column, levels in enumerate(task.schema.levels):
         if levels is None or len(levels) <= _FEW_LEVELS:
             continue
-        values = to_host(task.train.table.take(ALL, slice(column, column + 1)))[:, 0]
-        codes = np.where(np.isnan(values), len(levels), values).astype(np.int64)
-        counts = np.sum(task.cluster.gather(np.bincount(codes, minlength=len(levels) + 1)), axis=0)
+        values = backend.to_device(task.train.table.take(ALL, slice(column, column + 1)))[:, 0]
+        codes = backend.xp.where(backend.xp.isnan(values), len(levels), values).astype(np.int64)
+        counts = task.cluster.sum(to_host(sum_by(codes, len(levels) + 1)))
         if np.count_nonzero(counts[:-1]) > _FEW_LEVELS:
             yield column, codes, counts
 
 
-def _grouped_levels(task: Task, folds: np.ndarray, most_levels: int) -> Iterator[_Levels]:
-    for column, codes, counts in _large_columns(task):
+def _grouped_levels(
+    backend: Backend, task: Task, folds: Array, most_levels: int
+) -> Iterator[_Levels]:
+    for column, codes, counts in _large_columns(backend, task):
         commonest = np.argsort(-counts[:-1], kind="stable")[:most_levels]
         kept = commonest[counts[commonest] >= _LEAST_ROWS]
         groups = np.zeros(len(counts), np.int64)
         groups[kept] = 1 + np.arange(len(kept))
         sizes = np.append(counts.sum() - counts[kept].sum(), counts[kept])
-        yield _Levels(column, groups, sizes, folds * len(sizes) + groups[codes])
+        yield _Levels(column, groups, sizes, folds * len(sizes) + backend.to_device(groups)[codes])
 
 
-def _whole(values: np.ndarray, cluster: Cluster) -> tuple[np.ndarray, float]:
+def _whole(values: Array, cluster: Cluster) -> tuple[Array, float]:
     """Integers in proportion to `values`, whose sums are exact in any order; and their mean."""
-    largest, counts = zip(
-        *cluster.gather((np.abs(values).max(initial=0), len(values))), strict=True
-    )
+    largest, counts = zip(*cluster.gather((largest_magnitude(values), len(values))), strict=True)
     exponent = 62 - sum(counts).bit_length() - math.frexp(max(largest))[1]
-    whole = np.rint(np.ldexp(values, exponent)).astype(np.int64)
+    xp = array_module(values)
+    whole = xp.rint(xp.ldexp(values, np.int32(exponent))).astype(np.int64)
     return whole, sum(cluster.gather(int(whole.sum()))) / sum(counts)
 
 
-def _sums(backend: Backend, levels: _Levels, whole: np.ndarray, cluster: Cluster) -> np.ndarray:
+def _sums(levels: _Levels, whole: Array, cluster: Cluster) -> np.ndarray:
     """(FOLDS + 1, groups): without each fold, and then of all rows."""
-    sums = np.zeros((FOLDS + 1, len(levels.sizes)), np.int64)
-    np.add.at(sums.reshape(-1), levels.cells, whole)
-    sums = to_host(cluster.sum(backend.to_device(sums)))
+    sums = sum_by(levels.cells, (FOLDS + 1) * len(levels.sizes), whole)
+    sums = to_host(cluster.sum(sums)).reshape(FOLDS + 1, -1)
     return sums.sum(axis=0) - sums
 
 

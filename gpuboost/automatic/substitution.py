@@ -8,14 +8,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuboost.automatic.folds import STATISTIC_STREAM, draws
-from gpuboost.automatic.statistics import FOLDS, MOST_LEVELS, StandIn, learn_stand_ins
+from gpuboost.automatic.statistics import (
+    FOLDS,
+    MOST_LEVELS,
+    StandIn,
+    learn_stand_ins,
+    may_have_stand_ins,
+)
 from gpuboost.backends import Array, Backend, array_module, placed_like
 from gpuboost.boosting.constraints import interaction_groups, monotone_directions
 from gpuboost.boosting.parameters import Parameters
 from gpuboost.boosting.task import Task
-from gpuboost.data.columns import beside
+from gpuboost.data.columns import beside, select
 from gpuboost.data.examples import Examples
+from gpuboost.data.folds import STATISTIC_STREAM, draws
 from gpuboost.data.schema import Schema
 from gpuboost.data.table import ALL, Selection, Table
 from gpuboost.model.forest import NODE_DTYPES, Forest, starts_of
@@ -49,7 +55,7 @@ class Substitution:
             moved.interaction_constraints += [[]]  # a list of no groups would allow everything
         return moved
 
-    def examples(self, examples: Examples, folds: np.ndarray | None = None) -> Examples:
+    def examples(self, examples: Examples, folds: Array = None) -> Examples:
         return replace(examples, table=_SubstitutedTable(examples.table, self, folds))
 
     def restore(self, forest: Forest) -> Forest:
@@ -95,7 +101,7 @@ def _smaller_side(below: np.ndarray) -> tuple[bool, bool, np.ndarray]:
 class _SubstitutedTable(Table):
     """Training rows have `folds`. Others see what the finished model will."""
 
-    def __init__(self, parent: Table, substitution: Substitution, folds: np.ndarray | None) -> None:
+    def __init__(self, parent: Table, substitution: Substitution, folds: Array) -> None:
         self._parent, self._substitution, self._folds = parent, substitution, folds
         self.n_rows, self.n_features = parent.n_rows, len(substitution.sources)
         self.on_gpu, self.streamed = parent.on_gpu, parent.streamed
@@ -107,7 +113,7 @@ class _SubstitutedTable(Table):
         with beside(block):
             block = block.toarray() if self._parent.sparse else block  # an evaluation set
             block, xp = block[:, placed_like(repeats, block)], array_module(block)
-            folds = FOLDS if self._folds is None else placed_like(self._folds[rows], block)
+            folds = FOLDS if self._folds is None else self._folds_of(rows, block)
             for index, place in enumerate(places.tolist()):
                 if (grades := self._substitution.grades.get(place)) is not None:
                     codes = xp.where(
@@ -116,14 +122,34 @@ class _SubstitutedTable(Table):
                     block[:, index] = placed_like(grades, block)[folds, codes.astype(np.int64)]
             return block
 
+    def _folds_of(self, rows: Selection, block: Array) -> Array:
+        with beside(self._folds):
+            return placed_like(self._folds[select(rows, self._folds)], block)
 
-def substitute(backend: Backend, task: Task, most_levels: int = MOST_LEVELS) -> Task:
-    """The task with stand-ins for its large categorical columns, if it has any."""
-    if task.given & {"max_cat_to_onehot", "max_cat_threshold"} or not any(task.schema.levels):
+
+def may_substitute(task: Task) -> bool:
+    return not task.given & {"max_cat_to_onehot", "max_cat_threshold"} and may_have_stand_ins(task)
+
+
+def substitute(
+    backend: Backend, task: Task, most_levels: int = MOST_LEVELS, held_out: Array = None
+) -> Task:
+    """The task with stand-ins for its large categorical columns, if it has any.
+
+    Training rows that are `held_out` add nothing to them, and see what new rows would.
+    """
+    if not (most_levels and may_substitute(task)):
         return task
     numbers = draws(task.train, task.settings.random_state, STATISTIC_STREAM)
-    folds = (numbers * FOLDS).astype(np.int64)
-    if not (stand_ins := learn_stand_ins(backend, task, folds, most_levels)):
+    folds = own_folds = (numbers * FOLDS).astype(np.int8)
+    learning = task
+    if held_out is not None:
+        learning, own_folds = (
+            replace(task, train=task.train.only(~held_out, task.cluster)),
+            folds[~held_out],
+        )
+        folds[held_out] = FOLDS
+    if not (stand_ins := learn_stand_ins(backend, learning, own_folds, most_levels)):
         return task
     substitution = Substitution(task.schema.n_features, stand_ins)
     return replace(

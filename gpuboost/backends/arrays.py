@@ -1,4 +1,4 @@
-"""Operations on an array wherever it lives, for which CuPy's own would not do.
+"""Operations on an array wherever it lives, for which CuPy has none that would do.
 
 CuPy's arithmetic turns float32 subnormals into zero, and each of its `any`, `all` and
 `count_nonzero` takes seconds to compile.
@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.backends import Array, is_on_gpu, load, to_host
+from gpuboost.backends import Array, array_module, is_on_gpu, load, to_host
+from gpuboost.backends.hashing import mix
 
 
 def as_floats(array: Array, dtype: Any = np.float64) -> Array:
@@ -38,6 +39,22 @@ def value_range(values: Array) -> tuple[float, float]:
 
 def largest_magnitude(values: Array) -> float:
     return max(map(abs, value_range(values))) if values.size else 0.0
+
+
+def hashed(key: np.uint64, ids: Array) -> Array:
+    """`mix(key, id)` for each int64 id."""
+    if is_on_gpu(ids):
+        with ids.device:
+            return load("cuda").arrays.hashed(key, ids)
+    return mix(key, ids)
+
+
+def sum_by(groups: Array, n_groups: int, values: Array = None) -> Array:
+    """Each group's count, or its exact sum of int64 values."""
+    xp = array_module(groups)
+    sums = xp.zeros(n_groups, np.uint64)  # every CuPy can add these atomically
+    xp.add.at(sums, groups, np.uint64(1) if values is None else values.view(np.uint64))
+    return sums.view(np.int64)
 
 
 def host_value(value: Any) -> Any:

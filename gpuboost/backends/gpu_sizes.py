@@ -11,6 +11,8 @@ from gpuboost.backends.structures import GROUP_WIDTH, Shapes, Thrift
 
 # Wider tables spend their time on histograms, and would not repay a second copy's memory.
 _MOST_FEATURES_IN_COLUMNS = 128
+_LEAST_SORTED_CELLS, _MOST_SORTED_CELLS, _SORTING_TURNS = 1 << 20, 1 << 24, 16
+SORTING_BYTES = 32  # of a float32 cell: its copies, and what Thrust needs to sort along an axis
 _DEEPEST_COUNTED = 12  # deeper levels hold few rows
 
 
@@ -48,6 +50,12 @@ def sampled_bin_shapes(
     if n_features > _MOST_FEATURES_IN_COLUMNS:
         shapes["columns"] = (groups * GROUP_WIDTH, n_rows), dtype
     return shapes
+
+
+def columns_sorted_at_once(n_rows: int, n_columns: int, free_bytes: int) -> int:
+    """For finding cuts; 0 if there is no room for one. A wider table takes no more turns."""
+    cells = min(max(_LEAST_SORTED_CELLS, n_rows * n_columns // _SORTING_TURNS), _MOST_SORTED_CELLS)
+    return min(-(-cells // n_rows), n_columns, free_bytes // 2 // (n_rows * SORTING_BYTES))
 
 
 def bytes_of(shapes: Shapes) -> int:

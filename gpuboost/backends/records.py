@@ -155,6 +155,8 @@ TYPICAL_ROW_BITS = 15  # at least, for the median row
 TOTAL_BITS = 56  # for any one exponent's rows, which keeps the grand total below 2^62
 UNIT_RANGE = 900  # a unit's exponent stays within plus or minus this
 
+BIN_END_SLACK = 1e-6  # of a bin's share of rows, so that rounding cannot move a cut
+
 # Exact sums: a value is cut into this many integers of this many bits.
 LIMBS, LIMB_BITS = 3, 30
 

@@ -12,7 +12,7 @@ import numpy as np
 from gpuboost.backends.structures import Bins
 from gpuboost.boosting.rows import Rows
 from gpuboost.data.binning import Binner
-from gpuboost.data.tallies import tally_columns
+from gpuboost.data.tallies import column_cuts
 from gpuboost.data.targets import rows_with_weight
 
 COPIES = 16
@@ -55,5 +55,5 @@ def _count_rows(train: Rows, columns: np.ndarray) -> np.ndarray:
     table = train.examples.table
     if (kept := rows_with_weight(train.weights)) is not None:
         table = table.subset(kept)
-    tallies = tally_columns(table, columns, train.cluster)
-    return np.reshape([(own.counts.sum(), own.counts[:1].sum()) for own in tallies], (-1, 2)).T
+    found = column_cuts(train.backend, table, columns, 1, train.cluster)
+    return np.reshape([(own.n_present, own.n_lowest) for own in found], (-1, 2)).T

@@ -15,6 +15,7 @@ from gpuboost.boosting.layout import drawn_features, growth_shapes, layout_withi
 from gpuboost.boosting.objectives import LOSSES
 from gpuboost.boosting.parameters import Parameters, check_count, given_parameters, with_defaults
 from gpuboost.boosting.task import Task
+from gpuboost.data.binning import sample_size
 from gpuboost.data.cuts import MOST_BINS
 from gpuboost.data.examples import Examples
 from gpuboost.data.schema import Schema
@@ -75,7 +76,8 @@ def estimate_memory(
     if objective not in LOSSES:
         raise ValueError(f"objective must be one of {list(LOSSES)}, not {objective!r}")
     held = round(n_rows * (settings.validation_fraction or 0))
-    sets = [RowSet(n_rows - held, n_targets + weighted), RowSet(eval_rows + held, n_targets)]
+    n_values = n_targets + weighted + bool(held)  # the rows that are kept are listed
+    sets = [RowSet(n_rows - held, n_values), RowSet(eval_rows + held, n_targets)]
     job = _job(settings, objective, n_outputs, sets, Schema(n_features))
     return peak_bytes(job, Thrift.ON_HOST if paged else Thrift.NONE)
 
@@ -116,10 +118,14 @@ def peak_bytes(job: Job, thrift: Thrift, free: int = UNLIMITED) -> int:
     bins = [_bin_bytes(job, own, thrift, place == 0) for place, own in enumerate(job.sets)]
     held = sum(bins) + sum(8 * own.n_rows * own.n_values for own in job.sets) + 8 * n_bins
     if train.n_entries is None:
-        upload = min(BLOCK_BYTES, 4 * train.n_rows * n_features) * train.to_bin
+        upload = min(2 * BLOCK_BYTES, 4 * train.n_rows * n_features) * train.to_bin
     else:  # its stretches are joined at the end
         upload = bins[0] + min(BLOCK_BYTES, 12 * train.n_entries) * train.to_bin
     binning = held + upload
+    if train.n_entries is None and train.to_bin:  # cuts are found before there are any bins
+        sample = min(max(train.n_rows, 1), sample_size(job.settings.max_bin - 1))
+        width = gpu_sizes.columns_sorted_at_once(sample, n_features, free)
+        binning = max(binning, gpu_sizes.SORTING_BYTES * sample * width)
 
     held += sum(8 * job.n_outputs * own.n_rows for own in job.sets)
     left = max(free - held, 0)

@@ -34,8 +34,6 @@ def train(task: Task, watch: Watch | None = None) -> Outcome:
     watch = watch or Watch()
     with backends.use(task.settings.device, task.settings.n_jobs) as backend:
         task = within_reach(backend, task)
-        if chooses(task):
-            thrift_for_task(backend, task)  # what cannot fit is refused before any trial
         return boost(Training(backend, settle(backend, task, watch.started)), watch)
 
 

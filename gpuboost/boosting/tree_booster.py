@@ -6,15 +6,19 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from gpuboost.backends import Backend
 from gpuboost.backends.records import RULES
-from gpuboost.backends.structures import Growth, Sampling, Trees
+from gpuboost.backends.structures import Growth, Sampling, Thrift, Trees
 from gpuboost.boosting.coarse_bins import coarse_copies
 from gpuboost.boosting.grower import grow, runnable
 from gpuboost.boosting.harvest import Harvest
 from gpuboost.boosting.layout import allocate_growth, first_trees, plan_layout
 from gpuboost.boosting.objectives import Objective
+from gpuboost.boosting.parameters import Parameters
 from gpuboost.boosting.rows import Rows
-from gpuboost.data.binning import BinnedTable, bin_training_table
+from gpuboost.cluster import Cluster
+from gpuboost.data.binning import BinnedTable, bin_tables
+from gpuboost.data.examples import Examples
 from gpuboost.data.schema import Schema
 from gpuboost.data.table import Table
 from gpuboost.model.forest import Forest
@@ -36,26 +40,13 @@ class TreeBooster:
         binned: Mapping[Table, BinnedTable] | None = None,
     ) -> None:
         train, settings = sets[0], objective.settings
-        backend, examples = train.backend, train.examples
-        self._objective, self._sets = objective, sets
-        ready = dict(binned or {})
-        training = ready.get(examples.table) or bin_training_table(
-            backend,
-            schema,
-            examples.table,
-            None if settings.tree_method == "exact" else settings.max_bin,
-            examples.weights,
-            examples.row_ids,
-            train.cluster,
-            train.thrift,
+        backend, self._objective, self._sets = train.backend, objective, sets
+        examples = [rows.examples for rows in sets]
+        ready = bin_sets(
+            backend, schema, settings, examples, train.cluster, train.thrift, binned or {}
         )
-        binner, ready[examples.table] = training.binner, training
-        self._bins = [
-            ready[table].bins
-            if table in ready and ready[table].binner is binner
-            else binner.table(table)
-            for table in (rows.examples.table for rows in sets)
-        ]
+        training, binner = ready[examples[0].table], ready[examples[0].table].binner
+        self._bins = [ready[own.table].bins for own in examples]
         start = earlier or Forest.empty(objective.base_margin(train))
         self.n_rounds = start.n_rounds
         for rows in sets:
@@ -131,6 +122,28 @@ class TreeBooster:
 
     def model(self, n_rounds: int) -> Forest:
         return self._harvest.forest().rounds(0, n_rounds)
+
+
+def bin_sets(
+    backend: Backend,
+    schema: Schema,
+    settings: Parameters,
+    sets: Sequence[Examples],
+    cluster: Cluster,
+    thrift: Thrift,
+    binned: Mapping[Table, BinnedTable],
+) -> dict[Table, BinnedTable]:
+    """Every set's table in the bins of the first. Those of `binned` are used where they can be."""
+    train, tables = sets[0], list(dict.fromkeys(own.table for own in sets))
+    if train.table not in binned:
+        max_bin = None if settings.tree_method == "exact" else settings.max_bin
+        found = bin_tables(
+            backend, schema, tables, max_bin, train.weights, train.row_ids, cluster, thrift
+        )
+        return dict(zip(tables, found, strict=True))
+    binner = binned[train.table].binner
+    ready = {table: own for table, own in binned.items() if own.binner is binner}
+    return {own: ready.get(own) or BinnedTable(binner, binner.table(own)) for own in tables}
 
 
 def start_margins(rows: Rows, forest: Forest, schema: Schema) -> None:

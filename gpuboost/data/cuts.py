@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from gpuboost.backends import Array, load
 from gpuboost.backends.portable import LARGEST
+from gpuboost.backends.records import BIN_END_SLACK
 
 MOST_BINS = 1 << 16
 _FEW_LEVELS = 128  # up to here, the sets from both ends of their order take in every level
@@ -15,6 +18,16 @@ _FEW_LEVELS = 128  # up to here, the sets from both ends of their order take in 
 class Tally(NamedTuple):
     values: np.ndarray  # ascending float64, without NaN
     counts: np.ndarray
+
+
+class Cuts(NamedTuple):
+    """How a numeric column is binned."""
+
+    edges: np.ndarray
+    values: np.ndarray | None  # all the distinct ones, if each has its own bin
+    n_values: int  # may be too low for a sample
+    n_present: int  # rows that have a value
+    n_lowest: int  # rows that have the lowest; may be too high for a sample
 
 
 def tally_sorted(values: np.ndarray, n_bins: int | None = None) -> Tally:
@@ -55,7 +68,7 @@ def _outline(values: np.ndarray, n_bins: int) -> Tally | None:
 
 
 def _bin_ends(share: float, n_bins: int) -> np.ndarray:
-    return np.arange(1, n_bins) * share - 1e-6 * share
+    return np.arange(1, n_bins) * share - BIN_END_SLACK * share
 
 
 def merged(tallies: list[Tally]) -> Tally:
@@ -72,6 +85,32 @@ def numeric_edges(tally: Tally, n_bins: int) -> np.ndarray:
     if len(tally.values) > n_bins:
         last_in_bin = _quantile_places(tally.counts, n_bins)
         below, above = below[last_in_bin], above[last_in_bin]
+    return _edges_between(below, above)
+
+
+def cuts_of(tally: Tally, n_bins: int) -> Cuts:
+    values, counts = tally
+    few = values if len(values) <= n_bins else None
+    return Cuts(
+        numeric_edges(tally, n_bins), few, len(values), int(counts.sum()), int(counts[:1].sum())
+    )
+
+
+def cuts_on_gpu(cells: Array, n_bins: int) -> Iterator[Cuts]:
+    """`cuts_of` each column of a block on a GPU. Only the values beside the cuts come down."""
+    with cells.device:
+        sizes, found = load("cuda").cuts.values_at_cuts(cells, n_bins)
+    for own, (n_values, *counts) in zip(found, sizes.tolist(), strict=True):
+        if n_values <= n_bins:
+            values = own[:n_values].astype(np.float64)
+            yield Cuts(_edges_between(values[:-1], values[1:]), values, n_values, *counts)
+            continue
+        below, above = own[: 2 * n_bins - 2].astype(np.float64).reshape(-1, 2).T
+        new = np.append(True, below[1:] > below[:-1])[: len(below)]
+        yield Cuts(_edges_between(below[new], above[new]), None, n_values, *counts)
+
+
+def _edges_between(below: np.ndarray, above: np.ndarray) -> np.ndarray:
     if len(below) and (below[0] == -np.inf or above[-1] == np.inf):
         # An infinity is cut off at the far end, so that every finite value is on the other side.
         middle = np.where(above == np.inf, LARGEST, np.where(below == -np.inf, -LARGEST, 0.0))
@@ -93,7 +132,8 @@ def _quantile_places(counts: np.ndarray, n_bins: int) -> np.ndarray:
     while len(heavy := counts[counts > share]) > n_heavy:
         n_heavy = len(heavy)
         share = (total - int(heavy.sum())) / (n_bins - n_heavy)
-    running = np.cumsum(np.minimum(counts, share) if n_heavy else counts)
+    is_heavy = counts > share  # whole sums first, so that a GPU can add them in any order
+    running = np.cumsum(counts * ~is_heavy) + (np.cumsum(is_heavy) * share if n_heavy else 0)
     places = np.minimum(running.searchsorted(_bin_ends(share, n_bins)), len(counts) - 2)
     return places if (places[1:] > places[:-1]).all() else np.unique(places)
 

@@ -15,7 +15,7 @@ from gpuboost.backends.structures import Thrift
 from gpuboost.boosting.memory import thrift_for_table
 from gpuboost.boosting.parameters import check_value
 from gpuboost.data.batches import Batches, learn_table, table_of
-from gpuboost.data.binning import BinnedTable, bin_training_table
+from gpuboost.data.binning import BinnedTable, bin_tables
 from gpuboost.data.parquet import ParquetSource
 from gpuboost.data.schema import Schema
 from gpuboost.data.table import Table
@@ -124,7 +124,14 @@ class Dataset:
                 if self.reference is None:
                     what = backend, self.schema, self.table, self.max_bin
                     thrift = Thrift.ON_HOST if self.paged else thrift_for_table(*what)
-                    self._binned = bin_training_table(*what, self.sample_weight, thrift=thrift)
+                    (self._binned,) = bin_tables(
+                        backend,
+                        self.schema,
+                        [self.table],
+                        self.max_bin,
+                        self.sample_weight,
+                        thrift=thrift,
+                    )
                 else:
                     binner = self.reference.binned().binner
                     self._binned = BinnedTable(binner, binner.table(self.table))
@@ -133,7 +140,7 @@ class Dataset:
     def bins_suit(self, weights: Array) -> bool:
         """Whether a fit with these weights would learn the same bins: rows of weight 0 add none."""
         ours, theirs = rows_with_weight(self.sample_weight), rows_with_weight(weights)
-        return self.reference is None and np.array_equal(ours, theirs)
+        return self.reference is None and np.array_equal(to_host(ours), to_host(theirs))
 
     def __getstate__(self) -> dict[str, Any]:
         state = {k: v for k, v in vars(self).items() if k not in ("table", "_lock", "_binned")}

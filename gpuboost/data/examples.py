@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpuboost.backends import Array, placed_like
+from gpuboost.backends import Array, array_module, placed_like, to_host
 from gpuboost.cluster import Cluster
+from gpuboost.data.columns import beside
 from gpuboost.data.table import Table
 
 
@@ -22,17 +23,20 @@ class Examples:
     queries: Array = None  # (rows,) int64 query numbers, for ranking
     row_ids: np.ndarray | None = None  # (rows,) places in the whole table, on a cluster
 
-    def subset(self, rows: np.ndarray) -> Examples:
-        per_row = self.targets, self.weights, self.base_margin, self.queries, self.row_ids
-        chosen = (None if part is None else part[..., placed_like(rows, part)] for part in per_row)
-        return Examples(self.table.subset(rows), *chosen)
+    def subset(self, rows: Array) -> Examples:
+        def chosen(part: Array) -> Array:
+            with beside(part):
+                return None if part is None else part.take(placed_like(rows, part), axis=-1)
 
-    def only(self, wanted: np.ndarray, cluster: Cluster) -> Examples:
+        per_row = self.targets, self.weights, self.base_margin, self.queries, self.row_ids
+        return Examples(self.table.subset(rows), *map(chosen, per_row))
+
+    def only(self, wanted: Array, cluster: Cluster) -> Examples:
         """The wanted rows, numbered as if the whole table held no others."""
-        part = self.subset(np.flatnonzero(wanted))
+        part = self.subset(array_module(wanted).flatnonzero(wanted))
         if self.row_ids is None:
             return part
-        return replace(part, row_ids=renumbered(self.row_ids, wanted, cluster))
+        return replace(part, row_ids=renumbered(self.row_ids, to_host(wanted), cluster))
 
 
 def renumbered(row_ids: np.ndarray, wanted: np.ndarray, cluster: Cluster) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gpuboost.backends import Array, array_module, placed_like
+from gpuboost.backends import Array, array_module, placed_like, to_host
 from gpuboost.backends.arrays import as_floats
 from gpuboost.data.columns import beside
 from gpuboost.data.table import ALL, BLOCK_BYTES, Selection, Table, chosen
@@ -40,7 +40,7 @@ class PieceTable(Table):
                 yield start + first_row, self._in_format(block)
 
     def take(self, rows: Selection, columns: Selection | None = None) -> Array:
-        places = chosen(rows, self.n_rows)
+        places = chosen(to_host(rows), self.n_rows)
         if not len(places):
             width = len(chosen(ALL if columns is None else columns, self.n_features))
             return self._in_format(np.zeros((0, width), np.float32))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from gpuboost.backends import is_on_gpu
+from gpuboost.backends import Array, to_host
 from gpuboost.backends.arrays import host_value
 from gpuboost.data import sparse
 from gpuboost.data.columns import NAN, Numbers, beside
@@ -32,8 +32,24 @@ from gpuboost.data.names import (
     match_columns,
     refuse_repeats,
 )
-from gpuboost.data.table import ALL, BLOCK_BYTES, FLOATS, ArrayTable, ColumnTable, FloatTable, Table
-from gpuboost.data.values import Level, level_from_json, level_of, level_to_json, shown
+from gpuboost.data.table import (
+    ALL,
+    BLOCK_BYTES,
+    FLOATS,
+    ArrayTable,
+    ColumnTable,
+    FloatTable,
+    RecodedTable,
+    Table,
+)
+from gpuboost.data.values import (
+    EXACT_INTEGERS,
+    Level,
+    level_from_json,
+    level_of,
+    level_to_json,
+    shown,
+)
 
 
 class Schema:
@@ -94,13 +110,18 @@ class Schema:
             return ArrayTable(view, self.missing)
         if (table := self._small_table(frame, order)) is not None:
             return table
+        if view is not None and order is None:
+            with beside(view):
+                recoded = {
+                    j: self._encode(j, frame.column(j, self.describe(j))) for j in self._recoded
+                }
+            return RecodedTable(view, self.missing, recoded)
         columns = []
-        with beside(view):
-            for position, source in enumerate(order or range(self.n_features)):
-                encoding, name = self.encoding(position), self.describe(position)
-                column = encoding.apply(frame.column(source, name), name, self.missing)
-                columns.append(kept(column, frame, source, encoding, name, self.missing))
-        return ColumnTable(columns, frame.n_rows, view)
+        for position, source in enumerate(order or range(self.n_features)):
+            encoding, name = self.encoding(position), self.describe(position)
+            column = encoding.apply(frame.column(source, name), name, self.missing)
+            columns.append(kept(column, frame, source, encoding, name, self.missing))
+        return ColumnTable(columns, frame.n_rows)
 
     def _encode(self, position: int, column: Any) -> Any:
         return self.encoding(position).apply(column, self.describe(position), self.missing)
@@ -225,20 +246,29 @@ def learn_schema(
         dense = zip(positions, sparse.dense_columns(matrix, positions), strict=True)
         schema = schema_of({j: learn(j, Numbers(values))[0] for j, values in dense})
         return schema, schema._sparse_table(matrix)
-    with beside(view):
-        # A frame's empty columns are noted, as they may turn out to hold text at prediction.
-        if view is not None and not declared and not may_round(view):
-            empty = (
-                () if is_on_gpu(view) or not names else np.flatnonzero(view[0] != view[0]).tolist()
-            )
-            schema = schema_of({j: learn(j, Numbers(view[:, j]))[0] for j in empty})
-            return schema, ArrayTable(view, missing)
-        encodings, columns = {}, []
-        for position in range(frame.n_columns):
-            name = describe(names, position)
-            encodings[position], column = learn(position, frame.column(position, name))
-            columns.append(kept(column, frame, position, encodings[position], name, missing))
-    return schema_of(encodings), ColumnTable(columns, frame.n_rows, view)
+    if view is not None:
+        with beside(view):
+            special = sorted(declared.union(_unusual_columns(view, bool(names))))
+            learned = {j: learn(j, frame.column(j, describe(names, j))) for j in special}
+        schema = schema_of({j: encoding for j, (encoding, _) in learned.items()})
+        recoded = {j: learned[j][1] for j in schema._recoded}
+        return schema, RecodedTable(view, missing, recoded) if recoded else ArrayTable(
+            view, missing
+        )
+    encodings, columns = {}, []
+    for position in range(frame.n_columns):
+        name = describe(names, position)
+        encodings[position], column = learn(position, frame.column(position, name))
+        columns.append(kept(column, frame, position, encodings[position], name, missing))
+    return schema_of(encodings), ColumnTable(columns, frame.n_rows)
+
+
+def _unusual_columns(array: Array, named: bool) -> list[int]:
+    """Those that float64 may round, and a frame's that may be empty and later hold text."""
+    if may_round(array):
+        ends = np.array([to_host(array.min(axis=0)), to_host(array.max(axis=0))], np.float64)
+        return np.flatnonzero(np.abs(ends).max(axis=0) >= EXACT_INTEGERS).tolist()
+    return np.flatnonzero(array[0] != array[0]).tolist() if named else []
 
 
 def checked_marker(missing: Any) -> Level:

@@ -7,13 +7,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gpuboost.backends import Array, array_module, is_on_gpu, placed_like
+from gpuboost.backends import Array, is_on_gpu, placed_like, to_host
 from gpuboost.backends.arrays import as_floats
 from gpuboost.data.columns import NAN, beside, blank_marker, float_type, select
 
 Selection: TypeAlias = slice | np.ndarray
 
 BLOCK_BYTES = 16 << 20
+GPU_BLOCKS = 32  # a table on a GPU is read in no more, however wide it is
 ALL = slice(None)
 FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
@@ -49,7 +50,8 @@ class Table:
 
     def rows_per_block(self, columns: Selection | None) -> int:
         width = self.n_features if columns is None else len(chosen(columns, self.n_features))
-        return BLOCK_BYTES // (self.cell_bytes * width or 1) or 1
+        least = -(-self.n_rows // GPU_BLOCKS) if self.on_gpu else 1
+        return max(BLOCK_BYTES // (self.cell_bytes * width or 1), least, 1)
 
     def subset(self, rows: Selection) -> Table:
         """A table of these rows, which reads from this one when asked."""
@@ -62,17 +64,29 @@ def beside_table(result: Array, table: Table) -> Array:
 
 
 class Subset(Table):
+    """`rows` may be on a GPU, if they ascend."""
+
     def __init__(self, parent: Table, rows: Selection) -> None:
-        self._parent = parent
-        self._rows = np.arange(*rows.indices(parent.n_rows)) if isinstance(rows, slice) else rows
-        self.n_rows, self.n_features = len(self._rows), parent.n_features
+        self.parent = parent
+        self.rows: Array = (
+            np.arange(*rows.indices(parent.n_rows)) if isinstance(rows, slice) else rows
+        )
+        self.n_rows, self.n_features = len(self.rows), parent.n_features
         self.on_gpu, self.sparse, self.streamed = parent.on_gpu, parent.sparse, parent.streamed
 
     def take(self, rows: Selection, columns: Selection | None = None) -> Array:
-        return self._parent.take(self._rows[rows], columns)
+        own = self._in_parent(rows)
+        return self.parent.take(own if self.on_gpu else to_host(own), columns)
 
     def rows_per_block(self, columns: Selection | None) -> int:
-        return self._parent.rows_per_block(columns)
+        return self.parent.rows_per_block(columns)
+
+    def subset(self, rows: Selection) -> Table:
+        return Subset(self.parent, self._in_parent(rows))
+
+    def _in_parent(self, rows: Selection) -> Array:
+        with beside(self.rows):
+            return self.rows[select(rows, self.rows)]
 
 
 class FloatTable(Table):
@@ -106,24 +120,39 @@ class ArrayTable(Table):
             return blank_marker(floats, cells if is_standard else floats, self._missing)
 
 
-class ColumnTable(Table):
-    """Separate columns. Each has a `dtype`, and gives numbers when indexed by rows."""
+class RecodedTable(ArrayTable):
+    """An array of which a few columns are replaced. Each gives numbers when indexed by rows."""
 
-    def __init__(self, columns: Sequence[Any], n_rows: int, example: Array = None) -> None:
-        self._columns, self._example = columns, example  # an array on the columns' device
+    def __init__(self, array: Array, missing: Any, columns: dict[int, Any]) -> None:
+        super().__init__(array, missing)
+        self._columns = columns
+
+    def take(self, rows: Selection, columns: Selection | None = None) -> Array:
+        positions = np.asarray(chosen(ALL if columns is None else columns, self.n_features))
+        replaced = np.flatnonzero(np.isin(positions, list(self._columns))).tolist()
+        block = super().take(rows, columns)
+        with beside(block):
+            block, rows = block.copy("K") if replaced else block, select(rows, block)
+            for place in replaced:
+                block[:, place] = self._columns[positions[place]][rows]
+        return block
+
+
+class ColumnTable(Table):
+    """Separate columns on the host. Each has a `dtype`, and gives numbers when indexed by rows."""
+
+    def __init__(self, columns: Sequence[Any], n_rows: int) -> None:
+        self._columns = columns
         self._dtype = np.result_type(*map(float_type, {column.dtype for column in columns}))
         self.n_rows, self.n_features = n_rows, len(columns)
-        self.on_gpu, self.cell_bytes = is_on_gpu(example), self._dtype.itemsize
+        self.cell_bytes = self._dtype.itemsize
 
     def take(self, rows: Selection, columns: Selection | None = None) -> Array:
         positions = chosen(ALL if columns is None else columns, self.n_features)
-        shape = len(positions), len(chosen(rows, self.n_rows))
-        with beside(self._example):
-            block = array_module(self._example).empty(shape, self._dtype)
-            rows = select(rows, self._example)
-            for place, position in enumerate(positions):
-                block[place] = self._columns[position][rows]
-            return block.T
+        block = np.empty((len(positions), len(chosen(rows, self.n_rows))), self._dtype)
+        for place, position in enumerate(positions):
+            block[place] = self._columns[position][rows]
+        return block.T
 
 
 def chosen(selection: Selection, size: int) -> range | np.ndarray:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
-from gpuboost.backends import Array, array_module, to_host
+from gpuboost.backends import Array, array_module, is_on_gpu
 from gpuboost.backends.arrays import as_floats, count_true, host_value, value_range
 from gpuboost.data.columns import NAN, Coded, Column, Numbers, beside, read_array, read_objects
 from gpuboost.data.containers import as_array, is_real, is_sparse
@@ -43,6 +43,17 @@ def numeric_targets(y: Any, n_rows: int, name: str = "y") -> Array:
                 "finite. Drop such rows, or give them a value."
             )
     return values
+
+
+def plain_numbers(values: Any) -> np.ndarray | None:
+    """A host array or series as an array that a GPU can hold, if it is nothing but numbers."""
+    if not isinstance(values, np.ndarray | list | tuple | dict | None) and not is_on_gpu(values):
+        column = read_series(values, "y")
+        if isinstance(column, Numbers) and column.absent is None and column.kind == "number":
+            values = column.values
+    if type(values) is not np.ndarray or values.dtype.kind not in "biuf":
+        return None
+    return values if values.dtype.isnative and values.itemsize <= 8 else None
 
 
 def row_weights(
@@ -217,8 +228,8 @@ def _read_labels(y: Any, n_rows: int, name: str) -> tuple[Coded, dict[int, Any],
 
 
 def rows_with_weight(weights: Array) -> Array:
-    """Their positions, on the host, or None if that is all rows."""
+    """Their positions, beside the weights, or None if that is all rows."""
     with beside(weights):
         if weights is None or not weights.size or value_range(weights)[0] > 0:
             return None
-        return np.flatnonzero(to_host(weights != 0))
+        return array_module(weights).flatnonzero(weights != 0)

@@ -15,8 +15,10 @@ from gpuboost.data.examples import Examples
 from gpuboost.data.names import declared_positions
 from gpuboost.data.schema import Schema
 from gpuboost.data.table import Table
-from gpuboost.data.targets import numeric_targets
+from gpuboost.data.targets import numeric_targets, plain_numbers
 from gpuboost.data.values import level_of
+
+_ROWS_WORTH_SENDING = 1 << 17  # the host reads fewer in about the time of the GPU's waits
 
 
 class Given(NamedTuple):
@@ -88,6 +90,27 @@ def read_margin(base_margin: Any, n_rows: int, name: str) -> Array:
     if base_margin is None:
         return None
     return numeric_targets(base_margin, n_rows, name).reshape(n_rows, -1).T
+
+
+def sent_to_device(settings: Parameters, n_rows: int, values: Any) -> Any:
+    """A long table's plain numbers on the GPU that will train, which then checks and splits them.
+
+    They stay where they are if a function of the user's is to get them there.
+    """
+    if n_rows < _ROWS_WORTH_SENDING or backends.resolve(settings.device)[0] != "cuda":
+        return values
+    metrics = (
+        settings.eval_metric
+        if isinstance(settings.eval_metric, list | tuple)
+        else [settings.eval_metric]
+    )
+    if (
+        any(map(callable, [settings.objective, *metrics]))
+        or (array := plain_numbers(values)) is None
+    ):
+        return values
+    with backends.use(settings.device) as backend:
+        return backend.to_device(array)
 
 
 def parameters_of_dataset(dataset: Dataset, given: dict[str, Any]) -> dict[str, Any]:

@@ -24,7 +24,7 @@ from gpuboost.data.batches import Share, cluster_of, learn_table
 from gpuboost.data.columns import beside
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.examples import Examples
-from gpuboost.data.holdout import hold_out
+from gpuboost.data.folds import hold_out
 from gpuboost.data.table import Table
 from gpuboost.data.targets import row_weights
 from gpuboost.estimators.arguments import (
@@ -36,6 +36,7 @@ from gpuboost.estimators.arguments import (
     parameters_of_dataset,
     read_margin,
     read_table,
+    sent_to_device,
 )
 from gpuboost.estimators.continuing import check_resumable, widen
 from gpuboost.estimators.explaining import Explaining
@@ -143,13 +144,16 @@ class BoostedEstimator(Explaining, Exporting, XGBoostNames):
             self.schema_, table = X.schema, X.table
         else:
             self.schema_, table = learn_table(X, settings.categorical_features, settings.missing)
-        examples = self._examples(table, given.completed(), earlier is None)
-        others = [
-            self._examples(
-                table if own.X is X else evaluation_table(self.schema_, own), own.completed(), False
-            )
-            for own in evaluations
-        ]
+
+        def read(own: Given, learn: bool) -> Examples:
+            own_table = table if own.X is X else evaluation_table(self.schema_, own)
+            send = partial(sent_to_device, settings, own_table.n_rows)
+            own = own.completed()
+            own = own._replace(y=send(own.y), sample_weight=send(own.sample_weight))
+            examples = self._examples(own_table, own, learn)
+            return replace(examples, targets=send(examples.targets))  # labels that were text
+
+        examples, others = read(given, earlier is None), [read(own, False) for own in evaluations]
         objective, n_outputs = self._choose_objective(settings, examples)
         refuse_inapplicable(parameters, settings, objective)
         return Task(

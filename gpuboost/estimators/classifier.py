@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuboost import backends
 from gpuboost.backends import Array, array_module, is_on_gpu, placed_like, to_host
-from gpuboost.backends.arrays import count_true
+from gpuboost.backends.arrays import count_true, sum_by
 from gpuboost.boosting.parameters import Parameters
 from gpuboost.boosting.sums import exact_sum
 from gpuboost.cluster import ALONE, Cluster
@@ -30,7 +30,7 @@ _MULTICLASS = ("multi:softprob", "multi:softmax")
 
 def _class_totals(codes: Array, weights: Array, n_classes: int, cluster: Cluster) -> Array:
     """The weight of each class, whatever the order of the rows."""
-    sizes = to_host(np.bincount(codes, minlength=n_classes))
+    sizes = to_host(sum_by(codes, n_classes))
     if weights is None:
         return cluster.sum(sizes)
     backend = backends.load("cuda" if is_on_gpu(codes) else "numpy")

@@ -11,7 +11,7 @@ from gpuboost.backends.records import LEAF_SPLIT, MISSING_LEFT, MISSING_RIGHT, R
 from gpuboost.backends.structures import Binning, Bins, Trees
 from gpuboost.data.binning import Binner, make_binning
 from gpuboost.data.schema import Schema
-from gpuboost.data.table import Table
+from gpuboost.data.table import ALL, Table
 from gpuboost.model.forest import Forest, starts_of
 
 _SPARSE_BLOCK_ROWS = 1 << 17
@@ -86,16 +86,20 @@ class Predictor:
         self.trees = Trees(*(None if part is None else backend.to_device(part) for part in trees))
         self._base_margin = backend.to_device(forest.base_margin[:, None])
 
-    def binned_blocks(self, table: Table) -> Iterator[tuple[slice, Bins]]:
+    def binned_blocks(
+        self, table: Table, fill_device: bool = False
+    ) -> Iterator[tuple[slice, Bins]]:
         """The table's rows, a stretch at a time, in the bins that `trees` expects."""
         if table.sparse:
             for first in range(0, table.n_rows, _SPARSE_BLOCK_ROWS):
                 rows = slice(first, min(first + _SPARSE_BLOCK_ROWS, table.n_rows))
                 whole = rows == slice(0, table.n_rows)
                 yield rows, self.binner.table(table if whole else table.subset(rows))
-        else:
-            for first, block in table.blocks():
-                yield slice(first, first + len(block)), self.binner.block(block)
+        elif table.n_rows > table.rows_per_block(None):
+            for first, size, bins in self.binner.stretches(table, fill_device):
+                yield slice(first, first + size), bins
+        elif table.n_rows:
+            yield slice(0, table.n_rows), self.binner.block(table.take(ALL))
 
     def margins(self, table: Table, base_margin: Array = None) -> Array:
         """(outputs, rows) on the device. A `base_margin` of that shape replaces the forest's."""
@@ -103,7 +107,7 @@ class Predictor:
         margins[...] = (
             self._base_margin if base_margin is None else self.backend.to_device(base_margin)
         )
-        for rows, bins in self.binned_blocks(table):
+        for rows, bins in self.binned_blocks(table, fill_device=True):
             part = margins[:, rows]
             if part.flags.c_contiguous:
                 self.backend.add_trees(bins, self.trees, part)

@@ -166,13 +166,15 @@ def test_several_outputs():
 
 def test_the_ranker_holds_out_whole_queries(monkeypatch):
     (X, y), (X_new, y_new) = shops(900), shops(900, 1)
-    qid, seen, ready = np.arange(900) % 90, [], trials.Trials._ready
-    monkeypatch.setattr(trials.Trials, "_ready", lambda own, t: seen.append(t) or ready(own, t))
+    qid, seen, run = np.arange(900) % 90, [], trials._Run
+    monkeypatch.setattr(
+        trials, "_Run", lambda folds, values: seen.append(folds) or run(folds, values)
+    )
     model = gb.GPUBoostRanker().fit(X, np.digitize(y, [-1, 0, 1]), qid=qid)
     assert model.score(X_new, np.digitize(y_new, [-1, 0, 1]), qid=qid) > 0.95
     assert seen
-    for task in seen:
-        assert not np.isin(task.evaluations[""].queries, task.train.queries).any()
+    for held_out in (own for folds in seen for own in folds.train.held_out):
+        assert held_out.any() and not np.isin(qid[held_out], qid[~held_out]).any()
 
 
 def test_base_margin_is_not_learned_again():

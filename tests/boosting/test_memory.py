@@ -64,6 +64,8 @@ def with_free_bytes(cupy, count, **others):
         (150_000, 4, {"max_depth": 2}),
         (60_000, 28, {"max_depth": 3, "n_classes": 2, "eval_rows": 40_000, "weighted": True}),
         (60_000, 28, {"max_depth": 2, "paged": True}),
+        (33_000, 40, {"max_depth": 1}),
+        (20_000, 200, {"max_depth": 4, "max_bin": 16, "colsample_bytree": 0.1}),
         (3000, 300, {"max_depth": 4}),
         (4000, 10, {"max_depth": 9}),
         (30_000, 5, {"max_depth": 2, "n_classes": 5, "eval_rows": 20_000}),
@@ -74,8 +76,10 @@ def with_free_bytes(cupy, count, **others):
     ],
     ids=str,
 )
-def test_estimate_is_within_15_percent(n_rows, n_features, options):
-    parameters = dict(options, n_estimators=2)
+def test_estimate_is_within_15_percent(monkeypatch, n_rows, n_features, options):
+    if n_features != 40:  # or else sorting for the cuts would be the peak of every small table
+        monkeypatch.setattr("gpuboost.backends.gpu_sizes._LEAST_SORTED_CELLS", 1)
+    parameters = dict(options := options | {"n_estimators": 2})
     n_classes, eval_rows, weighted, paged = map(
         parameters.pop, ("n_classes", "eval_rows", "weighted", "paged"), (None, 0, False, False)
     )
@@ -98,7 +102,6 @@ def test_estimate_is_within_15_percent(n_rows, n_features, options):
 def test_a_small_card_grows_the_same_trees(cupy, paged_sizes, monkeypatch, free, paged, in_batches):
     monkeypatch.setattr("gpuboost.data.table.BLOCK_BYTES", 1 << 18)
     monkeypatch.setattr("gpuboost.boosting.memory.BLOCK_BYTES", 1 << 18)
-    monkeypatch.setattr("gpuboost.boosting.harvest._WAITING_BYTES", 0)
     X, y = table(32_000, 128)
     parameters = {"n_estimators": 2, "max_depth": 2, "max_bin": 16, "subsample": 0.3}
     want = gb.GPUBoostRegressor(device="cpu", **parameters).fit(X, y)
@@ -125,8 +128,8 @@ def test_paged_categories_and_evaluation_sets(paged_sizes):
 @pytest.mark.parametrize("n_estimators", [1, "auto"])
 def test_a_fit_that_cannot_have_enough_is_refused_before_allocating(cupy, n_estimators):
     before = emulator.counters.peak_device_bytes
-    message = r"needs about [\d.]+ MB .* has 3.0 MB free\. Use fewer rows"
-    with with_free_bytes(cupy, 3_000_000), pytest.raises(MemoryError, match=message):
+    message = r"needs about [\d.]+ MB .* has 2.0 MB free\. Use fewer rows"
+    with with_free_bytes(cupy, 2_000_000), pytest.raises(MemoryError, match=message):
         gb.GPUBoostRegressor(n_estimators=n_estimators).fit(*table(50_000, 3))
     assert emulator.counters.peak_device_bytes == before
 

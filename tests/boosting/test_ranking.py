@@ -239,4 +239,4 @@ def test_a_round_takes_few_launches_and_never_waits(switch_backend):
         return np.subtract(seen[1], seen[0])
 
     ranking = cost(lambda size: gb.GPUBoostRanker(**size).fit(*on_device[:2], qid=on_device[2]))
-    assert (ranking - cost(lambda size: gb.GPUBoostRegressor(**size).fit(X, y))).tolist() == [5, 0]
+    assert (ranking - cost(lambda size: gb.GPUBoostRegressor(**size).fit(X, y))).tolist() == [7, 0]

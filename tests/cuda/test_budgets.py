@@ -200,7 +200,6 @@ def test_histograms_take_two_atomics_a_cell_and_meet_in_no_bank(objective, polic
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_columns_that_are_counted_whole_stay_on_the_gpu(cupy, monkeypatch, dtype):
-    monkeypatch.setattr("gpuboost.data.tallies._ROWS_WORTH_A_WAIT", 1)
     tiny = np.finfo(dtype).smallest_subnormal
     values = np.array([[np.nan, 0], [-0.0, 1], [0, 2], [tiny, 1], [-3, 0], [np.inf, 2]], dtype)
     model = gb.GPUBoostRegressor(n_estimators=1, max_depth=3, categorical_features=[1])

@@ -6,14 +6,15 @@ import scipy.sparse
 
 import gpuboost as gb
 from gpuboost import backends
-from gpuboost.data.binning import bin_training_table
+from gpuboost.data.binning import bin_tables
 from gpuboost.data.cuts import numeric_edges, tally_sorted
 from gpuboost.data.schema import learn_schema
 
 
 def edges_of(X, max_bin=256):
     with backends.use() as backend:
-        binning = bin_training_table(backend, *learn_schema(X), max_bin).binner.host
+        schema, table = learn_schema(X)
+        binning = bin_tables(backend, schema, [table], max_bin)[0].binner.host
     return np.split(binning.edges, binning.edge_starts[1:-1])
 
 

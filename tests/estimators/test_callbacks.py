@@ -176,7 +176,7 @@ def test_the_bar_needs_a_terminal_and_a_long_fit(
 
 @pytest.mark.parametrize(("binning_seconds", "rounds"), [(0, 4), (20, 2), (99, 1)])
 def test_max_time_counts_binning(data, monkeypatch, binning_seconds, rounds):
-    now, real_binning = [0], tree_booster.bin_training_table
+    now, real_binning = [0], tree_booster.bin_tables
 
     def slow_binning(*arguments):
         now[0] += binning_seconds
@@ -186,7 +186,7 @@ def test_max_time_counts_binning(data, monkeypatch, binning_seconds, rounds):
         now[0] += 10
 
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
-    monkeypatch.setattr(tree_booster, "bin_training_table", slow_binning)
+    monkeypatch.setattr(tree_booster, "bin_tables", slow_binning)
     model = GPUBoostRegressor(n_estimators=50, max_time=35, callbacks=[After(slow_round)])
     assert model.fit(data.X, data.y).forest_.n_rounds == rounds
 

@@ -8,7 +8,7 @@ from sklearn.preprocessing import StandardScaler
 
 from gpuboost import GPUBoostClassifier, GPUBoostRegressor
 from gpuboost.data.examples import Examples
-from gpuboost.data.holdout import hold_out
+from gpuboost.data.folds import hold_out
 from gpuboost.data.table import FloatTable
 from tests.estimators.tables import assert_same_model
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import cupy
 import numpy as np
 
@@ -15,9 +17,9 @@ _ARRAYS = Variant("arrays.cu")
 VARIANTS = [_ARRAYS]
 
 
-def _over(values: Array, kernel: str, out: Array) -> None:
+def _over(values: Array, kernel: str, *arguments: Any) -> None:
     blocks = blocks_for(values.size, _ITEMS * _THREADS)
-    launch(_ARRAYS, kernel, blocks, _THREADS, values, values.size, out)
+    launch(_ARRAYS, kernel, blocks, _THREADS, values, values.size, *arguments)
 
 
 def _in_memory_order(array: Array) -> Array:
@@ -50,3 +52,9 @@ def value_range(values: Array) -> tuple[float, float]:
     find_range(values, keys := cupy.zeros(2, np.uint64))
     minus_lowest, highest = residual_of(keys.get().view(np.int64)).tolist()
     return 0.0 - minus_lowest, highest
+
+
+def hashed(key: np.uint64, ids: Array) -> Array:
+    hashes = cupy.empty(len(ids), np.uint64)
+    _over(cupy.ascontiguousarray(ids), "hash_ids", hashes, key)
+    return hashes

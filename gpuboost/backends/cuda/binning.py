@@ -47,7 +47,6 @@ def bin_block(
     n_rows, n_columns = block.shape
     by_column = abs(block.strides[0]) < abs(block.strides[1])  # kept so, since transposing is slow
     strides = (1, n_rows) if by_column else (n_columns, 1)
-    # CuPy copies to pinned memory and uploads without waiting, so this overlaps the previous block.
     values = cupy.ascontiguousarray(to_device(block.T if by_column else block))
     launch(
         _BINNING[block.dtype, bins.groups.dtype],

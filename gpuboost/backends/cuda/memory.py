@@ -6,17 +6,22 @@ import math
 import os
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
+from functools import cache
 from importlib import import_module
 from types import ModuleType, TracebackType
 from typing import Any
 
 import cupy
 import numpy as np
+from joblib import cpu_count
 
 from gpuboost import backends
 from gpuboost.backends import Array, gpu_sizes
 
 _first_user: int | None = None  # the process in which CUDA was first used
+_n_jobs: ContextVar[int | None] = ContextVar("n_jobs", default=None)
+_MOST_COPYING_THREADS = 8  # which is more than the bus needs
 _INITIALIZATION_ERROR = 3  # what CUDA answers in a child of any process that had used it
 _FORKED = (
     "CUDA cannot be used in a process forked after it was started. "
@@ -49,11 +54,13 @@ class Session:
         if ordinal is not None and ordinal >= count:
             raise ValueError(f"device='cuda:{ordinal}' was asked for, but {count} GPUs are visible")
         self._device = cupy.cuda.Device(ordinal)
+        self._n_jobs = n_jobs
         self._quiet = np.errstate(all="ignore")  # the host's share of the work, as on the CPU
 
     def __enter__(self) -> ModuleType:
         self._device.__enter__()
         self._quiet.__enter__()
+        self._outer_jobs = _n_jobs.set(self._n_jobs)
         return backends.load("cuda")
 
     def __exit__(
@@ -71,12 +78,21 @@ class Session:
                     "evaluation sets, lower max_bin or max_depth, or pass device='cpu'."
                 ) from None
         finally:
+            _n_jobs.reset(self._outer_jobs)
             self._quiet.__exit__(kind, error, trace)
             self._device.__exit__(kind, error, trace)
 
 
 def device_name() -> str:
     return f"cuda:{cupy.cuda.Device().id}"
+
+
+def copying_threads() -> int:
+    wanted = _n_jobs.get() or -1
+    return min(max(wanted if wanted > 0 else _cores() + 1 + wanted, 1), _MOST_COPYING_THREADS)
+
+
+_cores = cache(cpu_count)
 
 
 def synchronize() -> None:

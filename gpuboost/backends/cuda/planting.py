@@ -54,7 +54,12 @@ def update_gradients(
     counts = growth.scratch.exponent_counts[:n_trees]
     shape = (blocks_for(n_rows, TILE, per_processor=3), n_trees), TILE_THREADS
     target_stride = n_rows if len(derivatives.targets) > 1 else 0
-    shared = *derivatives[1:], target_stride, *_quantising(growth, sampling)
+    shared = (
+        *derivatives[1:],
+        growth.scratch.labels.of(derivatives.targets),
+        target_stride,
+        *_quantising(growth, sampling),
+    )
     trees = *bin_arguments(bins, few_features=True), *(finished or [None] * len(Trees._fields))
     launch(variant, "update_gradients", *shape, *trees, *shared, counts)
     results = reduce(counts), growth.trees, growth.totals

@@ -5,6 +5,7 @@ from __future__ import annotations
 from gpuboost.backends import Array
 from gpuboost.backends.cuda.binning import bin_arguments, layout_of, variants_reading_bins
 from gpuboost.backends.cuda.launching import WARP, blocks_for, card, launch
+from gpuboost.backends.cuda.memory import batch_budget
 from gpuboost.backends.structures import GROUP_WIDTH, Bins, DenseBins, Trees
 
 _THREADS = 256
@@ -12,6 +13,7 @@ _MOST_STAGED_BYTES = 128  # of one row
 _FEWEST_TREES_FOR_WARPS = 16  # of one output
 # Up to this many rows a processor, threads would mostly wait for loads. Staged ones are quicker.
 _FEW_ROWS, _FEW_STAGED_ROWS = 256, 64
+_ROWS_TO_FILL = 8192  # of a processor: four times the threads that it holds
 _PREDICT = variants_reading_bins("predict.cu")
 VARIANTS = list(_PREDICT.values())
 
@@ -36,3 +38,7 @@ def add_trees(bins: Bins, trees: Trees, margins: Array) -> None:
         *(*bin_arguments(bins), staged_groups, *work),
         shared_bytes=row_bytes * _THREADS if staged_groups else 0,
     )
+
+
+def rows_at_once(row_bytes: int) -> int:
+    return min(card().processors * _ROWS_TO_FILL, batch_budget() // row_bytes)

@@ -8,10 +8,25 @@ import cupy
 import numpy as np
 
 from gpuboost.backends import Array
+from gpuboost.backends.cuda.arrays import count_true
 from gpuboost.backends.cuda.memory import free_bytes, read_records
 from gpuboost.backends.gpu_sizes import bytes_of, sampled_bin_shapes, scratch_shapes
 from gpuboost.backends.records import RULES
 from gpuboost.backends.structures import Bins, DenseBins, Growth
+
+_ROWS_WORTH_LABELS = 1 << 17
+
+
+class Labels:
+    """A fit's targets as bytes, where that loses nothing, since every round reads them."""
+
+    _tried, _bytes = False, None
+
+    def of(self, targets: Array) -> Array:
+        if not self._tried and targets.shape[1] >= _ROWS_WORTH_LABELS:
+            self._tried, narrow = True, targets.astype(np.uint8)
+            self._bytes = None if count_true(narrow != targets) else narrow
+        return self._bytes
 
 
 class Scratch(NamedTuple):
@@ -20,6 +35,7 @@ class Scratch(NamedTuple):
     entries: Array  # (2 * jobs,) ENTRY
     guesses: Array  # (trees,) GUESS
     exponent_counts: Array  # zero between trees
+    labels: Labels
     always_subtracts: bool  # every histogram is kept for its children
     # The rest is for colsample_bytree.
     features: Array = None  # (trees, places) int32; see Places in kernels/nodes.cuh
@@ -37,7 +53,9 @@ def growth_scratch(bins: Bins, growth: Growth) -> Scratch:
     if rules["tree_features"] < rules["n_features"]:
         sizes = (int(rules[name]) for name in ("max_depth", "n_features", "tree_features"))
         arrays |= _for_sampled_features(bins, growth, *sizes)
-    return Scratch(**arrays, always_subtracts=bool(rules["slots"] == rules["kept_slots"]))
+    return Scratch(
+        **arrays, labels=Labels(), always_subtracts=bool(rules["slots"] == rules["kept_slots"])
+    )
 
 
 def _for_sampled_features(

@@ -18,6 +18,8 @@ from gpuboost.backends.numpy.memory import (
     histogram_budget,
     read_records,
     reads_are_free,
+    resident_blocks,
+    rows_at_once,
     synchronize,
     to_device,
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from types import ModuleType
 from typing import Any
 
@@ -33,6 +34,16 @@ def device_name() -> str:
 def to_device(array: Array) -> Array:
     """`array` where this backend can read it, copied only if it is elsewhere."""
     return backends.to_host(array)
+
+
+def resident_blocks(blocks: Iterable[tuple[int, Array]]) -> Iterator[tuple[int, Array]]:
+    """A table's dense blocks where this backend can read them, each until the next is asked for."""
+    return ((first_row, backends.to_host(block)) for first_row, block in blocks)
+
+
+def rows_at_once(row_bytes: int) -> int:
+    """How many rows of bins it takes to keep the device busy; 0 if any block will."""
+    return 0
 
 
 def synchronize() -> None:

@@ -16,9 +16,12 @@
     seed                  of the order of blocks and threads
     check_accesses        exact bounds and races on every access (default), or only guard bytes
     check_uninitialised   with check_accesses, reading unwritten memory is an error (default)
+    count_sectors         with check_accesses, fill `counters.sector_bytes`
 
 `counters` are cleared by `counters.reset()`. By name: `launches`, `array_operations`,
-`shared_atomics` (one per thread) and `bank_conflicts` (extra passes per warp). In all:
+`shared_atomics` (one per thread), `bank_conflicts` (extra passes per warp), `float64_operations`
+(on x86-64) and `sector_bytes`: the 32-byte sectors of global memory that are read, and that are
+written, each counted once for a block between two of its barriers. In all:
 `synchronisations`, `bytes_to_host`, `bytes_to_device`, `device_bytes`, `peak_device_bytes`, and
 `pinned_bytes` (all that `PinnedMemory` has allocated).
 

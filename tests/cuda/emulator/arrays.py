@@ -170,6 +170,8 @@ def forward(name, real_function, function):
                 raise ValueError("kind can only be None or 'stable'")
             kwargs = kwargs | {"kind": "stable"}
             devices.synchronise()  # Thrust waits for its stream
+            if args[0].ndim > 1:  # and merges (row, value) pairs between two buffers
+                allocate(args[0].size * (16 + args[0].itemsize), np.uint8)
         if name == "repeat" and isinstance(arguments["repeats"], ndarray):
             devices.synchronise()
         if name in _SYNCHRONISING or (name == "where" and len(arguments) == 1):

@@ -41,8 +41,9 @@ class Launch(ctypes.Structure):
         ("buffers", ctypes.POINTER(Buffer)),
         *_fields(ctypes.c_uint64, "buffer_count image_begin image_end dynamic_bytes shared_limit"),
         *_fields(ctypes.c_uint64, "guard_bytes poison seed check_accesses check_uninitialised"),
+        ("count_sectors", ctypes.c_uint64),
         *_fields(ctypes.c_uint * 3, "grid block"),
-        *_fields(ctypes.c_uint64, "shared_atomics bank_conflicts fault_site"),
+        *_fields(ctypes.c_uint64, "shared_atomics bank_conflicts sectors fault_site"),
         ("fault", ctypes.c_char * 512),
     ]
 
@@ -60,6 +61,7 @@ class CompiledKernel:
     path: str
     export: Export
     parameters: list[tuple[str, Parameter]]
+    float64_operations: ctypes.c_uint64
 
     def run(self, grid, block, arguments, buffers, dynamic_bytes, shared_limit):
         """Launch with `arguments` packed as eight bytes each."""
@@ -77,6 +79,7 @@ class CompiledKernel:
             seed=(settings.seed << 32) + counters.launches[self.name],
             check_accesses=settings.check_accesses,
             check_uninitialised=settings.check_uninitialised,
+            count_sectors=settings.count_sectors,
             grid=grid,
             block=block,
         )
@@ -84,6 +87,9 @@ class CompiledKernel:
         counters.launches[self.name] += 1
         counters.shared_atomics[self.name] += launch.shared_atomics
         counters.bank_conflicts[self.name] += launch.bank_conflicts
+        counters.sector_bytes[self.name] += 32 * launch.sectors
+        counters.float64_operations[self.name] += self.float64_operations.value
+        self.float64_operations.value = 0
         if launch.fault:
             raise EmulatorError(
                 f"{self.name}: {launch.fault.decode()}{self._quote(launch.fault_site)}"
@@ -106,11 +112,11 @@ class CompiledKernel:
 def _load(source, options, architecture, checked):
     path, parameter_names = compiler.kernel_library(source, options, architecture, checked)
     library = ctypes.CDLL(str(path))
-    kernels = {}
+    kernels, counter = {}, ctypes.c_uint64.in_dll(library, "float64_operations")
     for name, names in parameter_names.items():
         export = Export.in_dll(library, f"export_{name}")
         parameters = [(names[i], export.parameters[i]) for i in range(export.parameter_count)]
-        kernels[name] = CompiledKernel(name, source, str(path), export, parameters)
+        kernels[name] = CompiledKernel(name, source, str(path), export, parameters, counter)
     return kernels
 
 

@@ -102,6 +102,7 @@ def kernel_library(source, options, architecture, checked):
         assembly = translate.flush_float32_subnormals(
             _run_compiler("-S", *flags, *from_text, text=code)
         )
+        assembly = translate.count_float64_operations(assembly)
         # Linked without -fsanitize, so that the hooks are the runtime's own.
         _run_compiler(
             *("-shared", "-Wl,--no-undefined", "-o", directory / "kernels.so"),

@@ -40,6 +40,7 @@ class Settings:
     seed: int = 0
     check_accesses: bool = True
     check_uninitialised: bool = True
+    count_sectors: bool = False
 
 
 def _by_name():
@@ -52,6 +53,8 @@ class Counters:
     array_operations: collections.Counter = _by_name()
     shared_atomics: collections.Counter = _by_name()
     bank_conflicts: collections.Counter = _by_name()
+    sector_bytes: collections.Counter = _by_name()
+    float64_operations: collections.Counter = _by_name()
     synchronisations: int = 0
     bytes_to_host: int = 0
     bytes_to_device: int = 0

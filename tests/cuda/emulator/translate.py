@@ -15,6 +15,24 @@ _LINE_MARKER = re.compile(r"^#.*$", re.MULTILINE)
 _FLOAT32_INSTRUCTION = re.compile(
     r"^\t(?:(?:add|sub|mul|div|min|max|sqrt|u?comi|cmp\w*)ss|cvtss2sd|cvtsd2ss)\t.*$", re.MULTILINE
 )
+_FLOAT64_INSTRUCTION = re.compile(
+    r"^\t(?:(?:add|sub|mul|div|min|max|sqrt|u?comi|cmp\w*)sd|cvt\w*sd\w*)\t.*$", re.MULTILINE
+)
+# It leaves the flags and every register as they were.
+_COUNT = r"""\tmovq %rax, .Lsaved(%rip)
+\tmovq .Lcount(%rip), %rax
+\tleaq 1(%rax), %rax
+\tmovq %rax, .Lcount(%rip)
+\tmovq .Lsaved(%rip), %rax
+\g<0>"""
+_COUNTER = """
+.data
+.balign 8
+.globl float64_operations
+float64_operations:
+.Lcount: .quad 0
+.Lsaved: .quad 0
+"""
 _FLOAT_MODES = "\n.section .rodata\n.Lflush: .long 0x9fc0\n.Lkeep: .long 0x1f80\n"
 
 
@@ -62,3 +80,8 @@ def flush_float32_subnormals(assembly):
     """Imitate -ftz=true on x86-64, whose flush mode would affect float64 too if it stayed on."""
     flushed = r"\tldmxcsr .Lflush(%rip)\n\g<0>\n\tldmxcsr .Lkeep(%rip)"
     return _FLOAT32_INSTRUCTION.sub(flushed, assembly) + _FLOAT_MODES
+
+
+def count_float64_operations(assembly):
+    """Make x86-64 code count its float64 arithmetic, comparisons and conversions."""
+    return _FLOAT64_INSTRUCTION.sub(_COUNT, assembly) + _COUNTER

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <unordered_set>
 #include <vector>
 
 #include "bank_conflicts.h"
@@ -59,6 +60,7 @@ const Region no_region = {};
 const Region* region_by_site[RECENT_SITES];
 std::vector<Overwrite> overwrites;
 BankConflicts bank_conflicts;
+std::unordered_set<uintptr_t> sectors_read, sectors_written;  // since the block's last barrier
 
 Bits now, launch_start, block_start, last_barrier, last_fence, acquired_fence, polls;
 Bits last_warp_barrier[MAX_THREADS / WARP], last_barrier_with_lane[MAX_THREADS][WARP];
@@ -154,6 +156,18 @@ inline bool is_uninitialised(const Region& region, uintptr_t address, size_t byt
     return bytes >= 4 && address % 4 == 0 && is_poison(address, address + std::min<size_t>(bytes, 8));
 }
 
+// A sector that is written before it is read is taken to be in the cache.
+void count_sectors(Access access, uintptr_t address, size_t bytes) {
+    for (uintptr_t sector = address / 32; sector <= (address + bytes - 1) / 32; ++sector) {
+        launch->sectors += sectors_read.insert(sector).second && access != Access::write;
+        if (access != Access::read) launch->sectors += sectors_written.insert(sector).second;
+    }
+}
+
+void forget_sectors() {
+    if (launch->count_sectors) sectors_read.clear(), sectors_written.clear();
+}
+
 template <Access access>
 __attribute__((always_inline)) inline void check(void* pointer, size_t bytes, void* site, bool loads) {
     uintptr_t address = reinterpret_cast<uintptr_t>(pointer);
@@ -165,6 +179,9 @@ __attribute__((always_inline)) inline void check(void* pointer, size_t bytes, vo
         fail(site, "uninitialised read: byte %zu of '%s'", address - region.begin, region.name);
     }
     if (access == Access::write && !region.writable) fail(site, "write to const '%s'", region.name);
+    if (launch->count_sectors && !region.shared && region.begin != launch->image_begin) {
+        count_sectors(access, address, bytes);
+    }
     if (!region.words) return;
     for (uintptr_t end = address + bytes; address < end; address = address / 4 * 4 + 4) {
         check_word<access>(region, address, std::min(end - address, 4 - address % 4), site);
@@ -232,6 +249,7 @@ void checker::begin_block() {
     region_count = first_shared_region;
     std::fill_n(region_by_site, RECENT_SITES, &no_region);
     add_shared(nullptr, "dynamic shared memory", launch->dynamic_bytes, DYNAMIC_SHARED_OFFSET);
+    forget_sectors();
     bank_conflicts.restart();
 }
 
@@ -248,6 +266,7 @@ void checker::leave_thread() {
 
 void checker::pass_barrier() {
     last_barrier = ++now;
+    forget_sectors();
     bank_conflicts.restart();
 }
 

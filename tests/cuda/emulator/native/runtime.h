@@ -25,9 +25,9 @@ struct Launch {
     const Bits* arguments;
     const Buffer* buffers;
     Bits buffer_count, image_begin, image_end;
-    Bits dynamic_bytes, shared_limit, guard_bytes, poison, seed, check_accesses, check_uninitialised;
+    Bits dynamic_bytes, shared_limit, guard_bytes, poison, seed, check_accesses, check_uninitialised, count_sectors;
     uint3 grid, block;
-    Bits shared_atomics, bank_conflicts;
+    Bits shared_atomics, bank_conflicts, sectors;
     void* fault_site;
     char fault[512];
 };
