@@ -118,7 +118,9 @@ def peak_bytes(job: Job, thrift: Thrift, free: int = UNLIMITED) -> int:
     bins = [_bin_bytes(job, own, thrift, place == 0) for place, own in enumerate(job.sets)]
     held = sum(bins) + sum(8 * own.n_rows * own.n_values for own in job.sets) + 8 * n_bins
     if train.n_entries is None:
-        upload = min(2 * BLOCK_BYTES, 4 * train.n_rows * n_features) * train.to_bin
+        upload = min(
+            2 * BLOCK_BYTES, 4 * n_features * sum(own.n_rows * own.to_bin for own in job.sets)
+        )
     else:  # its stretches are joined at the end
         upload = bins[0] + min(BLOCK_BYTES, 12 * train.n_entries) * train.to_bin
     binning = held + upload

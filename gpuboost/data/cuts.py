@@ -100,24 +100,26 @@ def cuts_on_gpu(cells: Array, n_bins: int) -> Iterator[Cuts]:
     """`cuts_of` each column of a block on a GPU. Only the values beside the cuts come down."""
     with cells.device:
         sizes, found = load("cuda").cuts.values_at_cuts(cells, n_bins)
-    for own, (n_values, *counts) in zip(found, sizes.tolist(), strict=True):
-        if n_values <= n_bins:
-            values = own[:n_values].astype(np.float64)
+    found = found.astype(np.float64)
+    below, above = found[:, : 2 * n_bins - 2 : 2], found[:, 1 : 2 * n_bins - 2 : 2]
+    edges, is_new = _edges_between(below, above), np.ones(below.shape, bool)
+    is_new[:, 1:] = below[:, 1:] != below[:, :-1]
+    for column, (n_values, *counts) in enumerate(sizes.tolist()):
+        if n_values > n_bins:
+            yield Cuts(edges[column][is_new[column]], None, n_values, *counts)
+        else:
+            values = found[column, :n_values].copy()
             yield Cuts(_edges_between(values[:-1], values[1:]), values, n_values, *counts)
-            continue
-        below, above = own[: 2 * n_bins - 2].astype(np.float64).reshape(-1, 2).T
-        new = np.append(True, below[1:] > below[:-1])[: len(below)]
-        yield Cuts(_edges_between(below[new], above[new]), None, n_values, *counts)
 
 
 def _edges_between(below: np.ndarray, above: np.ndarray) -> np.ndarray:
-    if len(below) and (below[0] == -np.inf or above[-1] == np.inf):
-        # An infinity is cut off at the far end, so that every finite value is on the other side.
-        middle = np.where(above == np.inf, LARGEST, np.where(below == -np.inf, -LARGEST, 0.0))
-        finite = middle == 0
-        middle[finite] = _midpoints(below[finite], above[finite])
-        return middle
-    return _midpoints(below, above)
+    if not below.size or (below[..., 0].min() > -np.inf and above[..., -1].max() < np.inf):
+        return _midpoints(below, above)
+    # An infinity is cut off at the far end, so that every finite value is on the other side.
+    middle = np.where(above == np.inf, LARGEST, np.where(below == -np.inf, -LARGEST, 0.0))
+    finite = middle == 0
+    middle[finite] = _midpoints(below[finite], above[finite])
+    return middle
 
 
 def _midpoints(below: np.ndarray, above: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import inspect
 import pkgutil
+import re
 from importlib import import_module
 
 import numpy as np
@@ -75,6 +76,10 @@ def test_histogram_uses_wide_loads_and_32_bit_shared_atomics(cuda, architecture)
     built = nvrtc.compile_for(cuda.source.source_of(variant), cuda.source.OPTIONS, architecture)
     assert built.ptx.count("atom.shared.add.u32") == built.ptx.count("atom.shared") >= 64
     assert "ld.global.nc.v4.u32" in built.ptx
+    # The additions without carries: a row's 64, with its loads, take under 240 instructions.
+    runs = re.split(r"^\$L__\w+:|\bbra\b", built.ptx, flags=re.MULTILINE)
+    lengths = [run.count(";") for run in runs if run.count("atom.shared") == 64]
+    assert lengths and max(lengths) < 240
     usage = built.kernels["build_histograms"]
     assert usage.static_shared_bytes == 0  # a T4 has no room beside the two planes
     assert usage.registers * 1024 <= 65536

@@ -13,41 +13,44 @@ from tests.cuda.emulator import EmulatorError
 # The file, the text to replace, its replacement, and what the emulator must say.
 FAULTS = {
     "no barrier after clearing": (
-        *("histogram.cu", "__syncthreads();  // the cells are clear", ""),
-        "build_histograms: (race|uninitialised)",
+        *(
+            "histogram.cuh",
+            "if (__syncthreads_or(!carries && spent + cost > WARP_BUDGET))",
+            "if (false)",
+        ),
+        "search_owned_nodes: (race|uninitialised)",
     ),
-    "no barrier before flushing": (
-        *("histogram.cu", "__syncthreads();  // the cells are complete", ""),
-        "build_histograms: race",
+    "no barrier before the cells are read": (
+        *("histogram.cuh", "__syncthreads();  // the cells are complete", ""),
+        "search_owned_nodes: race",
+    ),
+    "no barrier in the transpose": (
+        *("owned_nodes.cu", "__syncthreads();  // every cell has been read", ""),
+        "search_owned_nodes: race",
     ),
     "no barrier between running totals": (
-        *("nodes.cu", "__syncthreads();  // before the next call writes", ""),
-        "split_nodes: race",
-    ),
-    "no warp barrier after staging": (
-        *("scan.cu", "__syncwarp();\n\n    const int start", "const int start"),
-        "scan_features: (race|uninitialised)",
+        *("blocks.cuh", "__syncthreads();  // before the next call writes", ""),
+        "(plan_search|split_nodes): race",
     ),
     "a shared addition is not atomic": (
-        *("histogram.cu", "atomicAdd(cell, uint32(value))", "((*cell += value) - uint32(value))"),
-        "build_histograms: race",
+        *("histogram.cuh", "atomicAdd(cell, uint32(value))", "((*cell += value) - uint32(value))"),
+        "search_owned_nodes: race",
     ),
     "a global addition is not atomic": (
-        "quantise.cu",
-        *("atomic_add(&totals[2 * blockIdx.y], g_total)", "totals[2 * blockIdx.y] += g_total"),
-        "quantise: race",
+        *("quantise.cuh", "atomic_add(&totals[0], g_total)", "totals[0] += g_total"),
+        "(update_gradients|check_units): race",
     ),
     "a write past the last row": (
-        *("quantise.cu", "if (row < n_rows) {", "if (row <= n_rows) {"),
-        "quantise: out of bounds.*'gradients'",
+        *("quantise.cuh", "if (row >= n_rows) continue;", "if (row > n_rows) continue;"),
+        "(update_gradients|check_units): (out of bounds|race).*'gradients'",
     ),
     "a read past the last row": (
         *("partition.cu", "min(place_in_tile(item), size - 1)", "place_in_tile(item)"),
-        "partition: (out of bounds|uninitialised).*'rows'",
+        "partition: (out of bounds|uninitialised).*'(rows|bin_data)'",
     ),
     "a write past shared memory": (
-        *("histogram.cu", "cell < 2 * PLANE", "cell <= 2 * PLANE"),
-        "build_histograms: out of bounds.*dynamic shared",
+        *("histogram.cuh", "turn < CELLS / 4 / THREADS", "turn <= CELLS / 4 / THREADS"),
+        "search_owned_nodes: out of bounds.*dynamic shared",
     ),
     "a lane misses a vote": (
         *(

@@ -25,7 +25,7 @@ def values_at_cuts(cells: Array, n_bins: int) -> tuple[np.ndarray, np.ndarray]:
         cupy.empty((n_columns, n_rows + 1), np.int32),
         cupy.empty((n_columns, 3), np.int32),
     )
-    found = cupy.empty((n_columns, room), keys.dtype)
+    found = cupy.zeros((n_columns, room), keys.dtype)
     launch(
         variant, "find_cuts", n_columns, _THREADS, keys, n_rows, n_bins, starts, sizes, found, room
     )
