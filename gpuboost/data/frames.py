@@ -40,6 +40,10 @@ class Frame:
     def column(self, position: int, name: str) -> Column:
         raise NotImplementedError
 
+    def xgboost_names(self) -> list[str]:
+        """The columns' names in a model that XGBoost fitted on this frame."""
+        return list(map(str, self.labels or ()))
+
     def copies(self, position: int) -> bool:
         """Whether `column` has to copy these numbers. If so, `stretch` reads a part of them."""
         return False
@@ -71,6 +75,12 @@ class PandasFrame(Frame):
     def column(self, position: int, name: str) -> Column:
         self._series = self._series or [series for _, series in self.native.items()]
         return _read_pandas(self._series[position], name)
+
+    def xgboost_names(self) -> list[str]:
+        columns = self.native.columns
+        if isinstance(columns, sys.modules["pandas"].MultiIndex):
+            return [" ".join(map(str, label)) for label in columns]
+        return list(map(str, columns))
 
     def copies(self, position: int) -> bool:
         dtype = self._series[position].dtype

@@ -20,6 +20,8 @@ def match_columns(
         wanted = names or list(map(str, range(n_features)))
         if frame.labels == wanted or (given := list(map(str, frame.labels))) == wanted:
             return None
+        if not set(given).issuperset(wanted):  # an imported model spells some labels otherwise
+            given = max(given, frame.xgboost_names(), key=lambda own: len(set(own) & set(wanted)))
         place = {name: position for position, name in enumerate(given)}
         absent = [name for name in wanted if name not in place]
         if not absent:
