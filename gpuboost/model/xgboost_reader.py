@@ -1,21 +1,18 @@
-"""Reading the columns and trees of XGBoost's JSON model."""
+"""Reading the trees and weights of XGBoost's JSON model, from release 1.0 on."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from gpuboost.boosting.links import margin_of
-from gpuboost.data.encoding import MAX_LEVELS, Encoding
-from gpuboost.data.names import describe
+from gpuboost.data.encoding import MAX_LEVELS
 from gpuboost.data.schema import Schema
-from gpuboost.data.values import Level, level_of, level_to_json, shown
-from gpuboost.model.exportable import exported_codes, rounding_boundaries
+from gpuboost.data.values import shown
+from gpuboost.model.exportable import rounding_boundaries
 from gpuboost.model.forest import Forest, starts_of
 from gpuboost.model.json_values import array_from
 from gpuboost.model.linear import LinearModel
@@ -25,17 +22,21 @@ from gpuboost.model.validation import check_forest
 Learner = dict[str, Any]
 Codes = dict[int, np.ndarray]  # for each categorical column, XGBoost's code for each of our levels
 
-_PASS_LEVELS = "Pass them as levels={column: X[column].cat.categories}."
-_SPARE_CODES = 1024  # a file without levels shows only the codes that some split lists
+_MIN_PROBABILITY = np.float32(1e-6)  # since 3.2, a logistic base_score is clipped to it
 _KNOWN_ENTRIES = {  # any other might change what the trees predict
     *("name", "gbtree", "model", "weight_drop"),
     *("gbtree_model_param", "iteration_indptr", "tree_info", "trees", "cats"),
 }
 
 
-def _trees_model(learner: Learner) -> dict[str, Any]:
+def trees_model(learner: Learner) -> dict[str, Any]:
     booster = learner["gradient_booster"]
     return booster.get("gbtree", booster)["model"]
+
+
+def attribute(learner: Learner, name: str) -> dict[str, Any]:
+    """An attribute that holds JSON, or nothing if the file lacks it."""
+    return json.loads(learner.get("attributes", {}).get(name, "{}"))
 
 
 def _floats(data: Any, name: str) -> np.ndarray:
@@ -48,79 +49,26 @@ def base_margin(learner: Learner, link: str) -> np.ndarray:
     sizes = learner["learner_model_param"]
     n_outputs = max(int(sizes["num_class"]), int(sizes.get("num_target", 1)), 1)
     scores = np.array(sizes["base_score"].strip("[]").split(","), np.float32).astype(np.float64)
+    exact = attribute(learner, "scikit_learn").get("base_score")
+    if exact is not None and f"{np.float32(exact):f}" == sizes["base_score"]:
+        scores[:] = np.float32(exact)  # before 1.2, the Booster kept only six decimals of it
     if len(scores) not in (1, n_outputs) or n_outputs > MAX_LEVELS:
         raise ValueError(f"base_score has {len(scores)} values for {n_outputs} outputs")
     scores = np.resize(scores, n_outputs)
     with np.errstate(all="ignore"):
         if link == "logistic":  # in float32, as XGBoost's rounding shows when a class is rare
-            return -np.log(1 / scores.astype(np.float32) - 1).astype(np.float64)
-        return scores if link == "softmax" else margin_of(link, scores)
+            probabilities = scores.astype(np.float32)
+            if learner["version"] >= [3, 2]:
+                probabilities = probabilities.clip(_MIN_PROBABILITY, 1 - _MIN_PROBABILITY)
+            margins = -np.log(1 / probabilities - 1).astype(np.float64)
+        else:
+            margins = scores if link == "softmax" else margin_of(link, scores)
+    if not np.isfinite(margins).all():
+        raise ValueError(f"its base_score {sizes['base_score']} is impossible for its objective")
+    return margins
 
 
-def read_columns(
-    learner: Learner,
-    own: dict[str, Any] | None,
-    levels: Mapping[Any, Sequence[Any]],
-    missing: Level,
-) -> tuple[Schema, Codes]:
-    """`own` is the schema that `to_xgboost` left in the file; `levels` are the user's."""
-    n_features = int(learner["learner_model_param"]["num_feature"])
-    if own is not None:
-        if levels:
-            raise ValueError("it came from to_xgboost and knows its levels; leave levels unset")
-        schema = Schema.from_dict(own | ({} if missing != missing else {"missing": missing}))
-        if schema.n_features != n_features:
-            raise ValueError(f"it has {n_features} features, but notes {schema.n_features}")
-        return schema, {j: exported_codes(e) for j, e in schema.encodings.items() if e.levels}
-
-    names = learner.get("feature_names") or None
-    model, largest = _trees_model(learner), _largest_codes(learner)
-    given = {_position(column, names, largest): values for column, values in levels.items()}
-    columns, codes = [], {}
-    for position in largest:
-        name = describe(names, position)
-        found = given[position] if position in given else _stored_levels(learner, position, name)
-        if found is None and names:  # a frame's codes are not its values
-            raise ValueError(f"it does not record the levels of {name}. {_PASS_LEVELS}")
-        if found is None:
-            found = range(min(largest[position] + 1 + _SPARE_CODES, MAX_LEVELS))
-        by_code = [level_of(value) for value in found]
-        if largest[position] >= len(by_code):
-            raise ValueError(f"{name} has {len(by_code)} levels, but uses code {largest[position]}")
-        order = sorted(range(len(by_code)), key=lambda c: (isinstance(by_code[c], str), by_code[c]))
-        encoding = Encoding("category", levels=[by_code[code] for code in order])
-        columns.append({"position": position, **encoding.to_dict()})
-        codes[position] = np.array(order)
-    description = {
-        "n_features": n_features,
-        "names": names,
-        "numbered": False,
-        "missing": None if missing != missing else level_to_json(missing),
-        "columns": columns,
-        "dense_only": missing != 0 and "trees" in model,
-    }
-    return Schema.from_dict(description), codes
-
-
-def _position(column: Any, names: list[str] | None, categorical: dict[int, int]) -> int:
-    position = names.index(column) if names and column in names else column
-    if position not in categorical:
-        raise ValueError(f"levels names {shown(column)}, which is not a categorical column of it")
-    return position
-
-
-def _largest_codes(learner: Learner) -> dict[int, int]:
-    """For each categorical column, the largest code that a split lists, or -1."""
-    largest = {j: -1 for j, kind in enumerate(learner.get("feature_types", ())) if kind == "c"}
-    for tree in _trees_model(learner).get("trees", ()):
-        for node, codes in _listed_codes(tree).items():
-            feature = tree["split_indices"][node]
-            if tree["left_children"][node] != -1:
-                largest[feature] = max([largest.get(feature, -1), *codes])
-    return largest
-
-
-def _listed_codes(tree: dict[str, Any]) -> dict[int, list[int]]:
+def listed_codes(tree: dict[str, Any]) -> dict[int, list[int]]:
     parts = (tree.get(f"categories_{name}", ()) for name in ("nodes", "segments", "sizes"))
     return {
         node: tree["categories"][start : start + size]
@@ -128,24 +76,29 @@ def _listed_codes(tree: dict[str, Any]) -> dict[int, list[int]]:
     }
 
 
-def _stored_levels(learner: Learner, position: int, name: str) -> Sequence[Any] | None:
-    """A column's levels in the order of their codes, which XGBoost 3.1 and later keep."""
-    encodings = _trees_model(learner).get("cats", {}).get("enc")
-    if not encodings or not (values := encodings[position]["values"]):
+def trees_to_best_iteration(learner: Learner, n_outputs: int) -> int | None:
+    """How many trees the rounds up to `best_iteration` hold; None if the file does not tell."""
+    model, attributes = trees_model(learner), learner.get("attributes", {})
+    if "best_iteration" not in attributes:
+        return len(model["trees"])
+    if (best := int(attributes["best_iteration"])) < 0:
+        raise ValueError(f"best_iteration is {best}")
+    if "iteration_indptr" in model:  # since 2.0, when rounds may differ in size
+        return model["iteration_indptr"][: best + 2][-1]
+    if "num_parallel_tree" in model["gbtree_model_param"]:  # since 1.6
+        per_output = (best + 1) * int(model["gbtree_model_param"]["num_parallel_tree"])
+    elif "best_ntree_limit" in attributes:  # since 1.4
+        per_output = int(attributes["best_ntree_limit"])
+    else:
         return None
-    if (offsets := encodings[position].get("offsets")) is None:
-        return values
-    text = np.array(values, np.int8).tobytes()
-    if not text.isascii() and learner["version"] < [3, 4]:  # it took characters for bytes
-        raise ValueError(
-            f"{name} has levels that are not ASCII, which XGBoost stored cut short. {_PASS_LEVELS}"
-        )
-    return [text[start:stop].decode() for start, stop in pairwise(offsets)]
+    return per_output * n_outputs
 
 
-def _trees_in_rounds(learner: Learner, n_outputs: int) -> tuple[list[dict[str, Any]], np.ndarray]:
-    """The trees up to `best_iteration`, with the outputs taking turns, and each tree's weight."""
-    model = _trees_model(learner)
+def _trees_in_rounds(
+    learner: Learner, n_outputs: int, n_trees: int | None
+) -> tuple[list[dict[str, Any]], np.ndarray]:
+    """The first `n_trees`, or all, with the outputs taking turns, and each tree's weight."""
+    model = trees_model(learner)
     trees = model["trees"]
     if any(int(tree["tree_param"].get("size_leaf_vector", 1)) > 1 for tree in trees):
         raise ValueError("multi_strategy='multi_output_tree', with vector leaves, is not supported")
@@ -158,11 +111,9 @@ def _trees_in_rounds(learner: Learner, n_outputs: int) -> tuple[list[dict[str, A
     weights = _floats(entries.get("weight_drop", [1] * len(trees)), "weight_drop")
     if len(weights) != len(trees):
         raise ValueError(f"weight_drop has {len(weights)} values for {len(trees)} trees")
-    if (best := learner.get("attributes", {}).get("best_iteration")) is not None:
-        parallel = int(model["gbtree_model_param"].get("num_parallel_tree", 1))
-        if int(best) < 0 or parallel < 1:
-            raise ValueError(f"best_iteration is {best} and num_parallel_tree is {parallel}")
-        outputs = outputs[: (int(best) + 1) * parallel * n_outputs]
+    if n_trees is not None and n_trees < 1 and trees:
+        raise ValueError(f"its best iteration has {n_trees} trees")
+    outputs = outputs[:n_trees]
     by_output = np.argsort(outputs, kind="stable")
     if not np.array_equal(
         outputs[by_output], np.arange(n_outputs).repeat(len(outputs) // n_outputs)
@@ -172,9 +123,11 @@ def _trees_in_rounds(learner: Learner, n_outputs: int) -> tuple[list[dict[str, A
     return [trees[number] for number in order], weights[order].astype(np.float64)
 
 
-def read_forest(learner: Learner, base: np.ndarray, schema: Schema, codes: Codes) -> Forest:
+def read_forest(
+    learner: Learner, base: np.ndarray, schema: Schema, codes: Codes, n_trees: int | None
+) -> Forest:
     """A checked forest that sends float64 rows where XGBoost sends them once rounded."""
-    trees, weights = _trees_in_rounds(learner, len(base))
+    trees, weights = _trees_in_rounds(learner, len(base), n_trees)
     sizes = np.array([len(tree["left_children"]) for tree in trees], np.int64)
     starts, tree_of = starts_of(sizes), np.repeat(np.arange(len(trees)), sizes)
     if not sizes.all():
@@ -191,11 +144,13 @@ def read_forest(learner: Learner, base: np.ndarray, schema: Schema, codes: Codes
     listed = {
         int(starts[number]) + node: own
         for number, tree in enumerate(trees)
-        for node, own in _listed_codes(tree).items()
+        for node, own in listed_codes(tree).items()
     }
     children = np.stack([column("left_children"), column("right_children")], axis=1)
     is_split, conditions = children[:, 0] != -1, column("split_conditions", float)
-    is_set = is_split & column("split_type", bool)
+    is_set = np.zeros_like(is_split)
+    if learner["version"] >= [1, 3]:  # which brought categorical splits
+        is_set = is_split & column("split_type", bool)
     children[is_set] = children[is_set, ::-1]  # listed codes go right there, and left here
     if (is_split[:, None] & ((children < 1) | (children >= sizes[tree_of, None]))).any():
         raise ValueError("a node has a child index outside its tree")
@@ -237,7 +192,8 @@ def read_linear(learner: Learner, base: np.ndarray, schema: Schema) -> LinearMod
     weights = _floats(model["weights"], "weights").astype(np.float64).reshape(shape)
     arrays = {"base_margin": base, "bias": weights[-1], "coefficients": weights[:-1].T.ravel()}
     data = {name: array.tolist() for name, array in arrays.items()}
-    return LinearModel.from_dict(data | {"n_rounds": model["boosted_rounds"]}, schema)
+    n_rounds = model.get("boosted_rounds", 1)  # counted since 1.4
+    return LinearModel.from_dict(data | {"n_rounds": n_rounds}, schema)
 
 
 def _reachable(roots: np.ndarray, children: np.ndarray, is_split: np.ndarray) -> np.ndarray:

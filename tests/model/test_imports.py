@@ -100,6 +100,47 @@ def test_parallel_trees_stop_at_the_best_iteration(tmp_path):
     assert_same(through_a_file(theirs, tmp_path), theirs, X)
 
 
+def test_a_booster_keeps_the_rounds_after_its_best_iteration(tmp_path):
+    X, y = one_decimal()
+    stopped = xgboost.XGBRegressor(early_stopping_rounds=2)
+    stopped.fit(X, y, eval_set=[(X, -y)], verbose=False).save_model(tmp_path / "stopped.json")
+    loaded = xgboost.Booster(model_file=tmp_path / "stopped.json")
+    longer = xgboost.train({}, xgboost.DMatrix(X, y), 4, xgb_model=stopped.get_booster())
+    for ours, booster in [
+        (gb.from_xgboost(loaded), loaded),
+        (gb.from_xgboost(longer), longer),
+        (through_a_file(longer, tmp_path), longer),
+        (gb.from_xgboost(stopped, use_best_iteration=False), loaded),
+    ]:
+        np.testing.assert_allclose(ours.predict(X), booster.inplace_predict(X), atol=1e-5)
+    assert_same(gb.from_xgboost(stopped), stopped, X)
+    assert_same(gb.from_xgboost(longer, use_best_iteration=True), stopped, X)
+
+
+@pytest.mark.parametrize("base_score", [0, 1e-9, 1e-5, 1 - 1e-7, 1])
+def test_a_logistic_base_score_is_clipped_as_xgboost_clips_it(base_score):
+    X, y = one_decimal()
+    theirs = xgboost.XGBClassifier(n_estimators=2, base_score=base_score).fit(X, y > 0)
+    found = gb.from_xgboost(theirs).predict(X, output_margin=True)
+    np.testing.assert_allclose(found, theirs.predict(X, output_margin=True), rtol=1e-6)
+
+
+def test_a_base_score_of_zero_in_a_release_that_did_not_clip_is_refused(tmp_path):
+    X, y = one_decimal()
+    document = document_of(xgboost.XGBClassifier(n_estimators=1, base_score=0).fit(X, y > 0))
+    (tmp_path / "model.json").write_text(json.dumps(document | {"version": [3, 1, 0]}))
+    with pytest.raises(ValueError, match="base_score .* is impossible"):
+        gb.from_xgboost(tmp_path / "model.json")
+
+
+def test_an_estimator_keeps_its_type_whatever_its_objective():
+    X, y = one_decimal()
+    theirs = xgboost.XGBRegressor(n_estimators=2, objective="binary:logistic").fit(X, y > 0)
+    assert_same(gb.from_xgboost(theirs), theirs, X)
+    theirs = xgboost.XGBClassifier(n_estimators=2, objective="reg:logistic").fit(X, y > 0)
+    np.testing.assert_array_equal(gb.from_xgboost(theirs).predict(X), theirs.predict(X))
+
+
 def test_ranker():
     X, y = one_decimal()
     theirs = xgboost.XGBRanker(n_estimators=4).fit(X, y > 0, qid=np.arange(len(y)) // 10)
@@ -135,13 +176,61 @@ def test_levels_that_the_file_garbles_must_be_given():
         gb.from_xgboost(theirs, levels={"price": ["a"]})
 
 
-def test_categories_without_levels_are_codes():
+@pytest.mark.parametrize("missing_goes_left", [True, False])
+def test_categories_without_levels_are_codes(missing_goes_left, tmp_path):
     X, y = shop()
     codes = np.c_[X["store"].astype(float), X["price"]]
     theirs = xgboost.XGBRegressor(n_estimators=5, enable_categorical=True, feature_types=["c", "q"])
-    theirs.fit(codes, y)
-    codes[:50, 0] += 100
-    assert_same(gb.from_xgboost(theirs), theirs, codes)
+    document = document_of(theirs.fit(codes, y))
+    for tree in document["learner"]["gradient_booster"]["model"]["trees"]:
+        tree["default_left"] = [int(missing_goes_left)] * len(tree["default_left"])
+    (path := tmp_path / "theirs.json").write_text(json.dumps(document))
+    theirs.load_model(path)
+    codes[:50, 0] += 5000
+    if not missing_goes_left:
+        with pytest.raises(ValueError, match=r"how many codes column 0 has.*0: range\(n\)"):
+            gb.from_xgboost(path)
+    levels = None if missing_goes_left else {0: range(6000)}
+    assert_same(gb.from_xgboost(path, levels=levels), theirs, codes)
+
+
+def test_a_marker_is_compared_with_codes_as_xgboost_does():
+    X, y = shop()
+    X = X[["city", "price"]]
+    theirs = xgboost.XGBRegressor(n_estimators=5, enable_categorical=True, missing=0)
+    assert_same(gb.from_xgboost(theirs.fit(X, y + 5 * X["city"].isna())), theirs, X)
+
+    X["city"] = X["city"].cat.rename_categories(range(-1, 5))
+    with pytest.raises(ValueError, match="'city' has the level -1"):
+        gb.from_xgboost(theirs.set_params(missing=-1).fit(X, y))
+    ours = gb.from_xgboost(theirs, levels={"city": range(10, 16)})
+    renamed = X.assign(city=X["city"].astype(float) + 11)
+    np.testing.assert_allclose(ours.predict(renamed), theirs.predict(X), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        pd.MultiIndex.from_product([["a", "b c"], [2020]]),
+        pd.MultiIndex.from_tuples([("a", "", 1.5), ("b", "x", 2.5)]),
+        pd.Index([False, True]),
+        pd.Index([7, 3]),
+        pd.Index([0.5, 2.0]),
+        pd.date_range("2020", periods=2),
+    ],
+)
+def test_a_model_reads_the_frame_it_was_fitted_on_whatever_its_labels(columns):
+    X, y = one_decimal()
+    X = pd.DataFrame(X[:, :2], columns=columns)
+    theirs = xgboost.XGBRegressor(n_estimators=3).fit(X, y)
+    ours = gb.from_xgboost(theirs)
+    assert_same(ours, theirs, X)
+    np.testing.assert_array_equal(ours.predict(X.iloc[:, ::-1]), ours.predict(X))
+    with pytest.raises(ValueError, match="lacks columns") as refusal:
+        ours.predict(X.iloc[:, 1:])
+    assert f"on: {ours.feature_names_in_[0]!r}." in str(refusal.value)
+    longer = gb.GPUBoostRegressor(n_estimators=3).fit(X, y, xgb_model=ours)
+    assert longer.score(X, y) > ours.score(X, y)
 
 
 def test_sparse_input_needs_zero_to_mean_missing(tmp_path):
@@ -176,6 +265,17 @@ def test_round_trips_keep_names_levels_labels_and_thresholds(tmp_path):
     again = xgboost.XGBRegressor()
     again.load_model(tmp_path / "model.json")
     assert_same(again, theirs, X * 1e9)
+
+
+def test_levels_that_xgboost_added_to_an_exported_model_are_not_dropped(tmp_path):
+    X = np.arange(60.0)[:, None] % 4
+    ours = gb.GPUBoostRegressor(n_estimators=2, categorical_features=[0]).fit(X, X[:, 0])
+    ours.to_xgboost(tmp_path / "model.json")
+    X[::2] = 9
+    matrix = xgboost.DMatrix(X, 10 * X, feature_types=["c"], enable_categorical=True)
+    longer = xgboost.train({"max_cat_to_onehot": 99}, matrix, 2, xgb_model=tmp_path / "model.json")
+    with pytest.raises(ValueError, match="code 9 of column 0"):
+        gb.from_xgboost(longer)
 
 
 def test_training_goes_on_from_an_imported_model():
