@@ -1,11 +1,10 @@
-"""What both export formats need: float32 inputs, and trees that are exact on them.
+"""What both export formats need: codes for levels, and trees that are exact on float32 rows.
 
 A format that cannot hold a model is refused here, with the cause.
 """
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +14,7 @@ from gpuboost.backends.portable import LARGEST
 from gpuboost.data.encoding import Encoding
 from gpuboost.data.schema import Schema
 from gpuboost.data.table import ALL, Table
+from gpuboost.data.values import Level
 from gpuboost.model.forest import NODE_DTYPES, Forest, starts_of
 from gpuboost.model.topology import Topology
 
@@ -42,20 +42,15 @@ def exported_codes(encoding: Encoding) -> np.ndarray:
     return np.array(levels, np.int64) if keeps_its_values(encoding) else np.arange(len(levels))
 
 
-def exported_inputs(schema: Schema, table: Table) -> np.ndarray:
-    """The float32 matrix that an exported model reads."""
-    inputs = dense_on_host(table)
-    for position, encoding in schema.encodings.items():
-        if encoding.levels is not None:
-            known = ~np.isnan(inputs[:, position])
-            codes = inputs[known, position].astype(np.int64)
-            inputs[known, position] = exported_codes(encoding)[codes]
-    return (inputs + schema.origins).astype(np.float32, order="C")
+def needs_export_inputs(cause: str) -> ValueError:
+    return ValueError(
+        f"Cannot export: {cause}, so the exported model would misread X. Export with "
+        "encoded_inputs=True, and give it model.export_inputs(X) in place of X."
+    )
 
 
-def check_columns(schema: Schema, used: np.ndarray, reads_frames: bool) -> None:
-    """Refuse columns that float32 cannot hold, and warn of those that must first be encoded."""
-    coded = []
+def check_columns(schema: Schema, used: np.ndarray, encoded_inputs: bool) -> None:
+    """Refuse columns that float32 cannot hold, and those whose numbers would pass for codes."""
     for position in np.unique(used).tolist():
         encoding, name = schema.encoding(position), schema.describe(position)
         if encoding.origin or encoding.kind not in ("number", "category", "empty"):
@@ -64,56 +59,54 @@ def check_columns(schema: Schema, used: np.ndarray, reads_frames: bool) -> None:
                 f"Cannot export: {name} holds {held}, but an exported model reads only float32. "
                 "Turn it into small numbers, such as days since a start, and fit again."
             )
-        in_frame = reads_frames and (schema.names is not None or schema.numbered)
-        if encoding.levels is not None and (in_frame or not keeps_its_values(encoding)):
-            coded.append(name)
-    causes = []
-    if coded:
-        causes.append(f"reads {', '.join(coded[:5])}{'...' * (len(coded) > 5)} as codes")
-    if schema.missing == schema.missing:
-        causes.append(f"does not know that {schema.missing!r} means missing")
-    if causes:
-        warnings.warn(
-            f"The exported model {' and '.join(causes)}. Give it model.export_inputs(X), not X.",
-            stacklevel=5,
-        )
+        if encoded_inputs or keeps_its_values(encoding):
+            continue
+        if all(map(_converts_to_float, encoding.levels or ())):  # other text fails by itself
+            raise needs_export_inputs(f"the levels of {name} are numbers, but not their own codes")
 
 
-def exportable_forest(forest: Forest, schema: Schema, reads_frames: bool = False) -> Forest:
-    """A forest that sends every float32 row to the same leaf, in the form that exports share.
+def _converts_to_float(level: Level) -> bool:
+    try:
+        float(level)
+    except (ValueError, OverflowError):
+        return False
+    return True
 
-    A row goes left when `x < threshold`, a float32. At a categorical node `levels` holds the
-    exported codes that go right, and all else goes left, as an unseen level must follow NaN.
-    There is at least one round.
+
+def exportable_forest(forest: Forest, schema: Schema, encoded_inputs: bool) -> Forest:
+    """A forest of at least one round that sends every float32 row to the same leaf.
+
+    A present value goes left when `x < threshold`, a float32, even if `x` is infinite.
     """
-    check_columns(schema, forest.feature[forest.feature >= 0], reads_frames)
+    check_columns(schema, forest.feature[forest.feature >= 0], encoded_inputs)
     if not forest.n_trees:
         forest = _bare_round(forest.base_margin)
-    thresholds = _float32_thresholds(forest, schema)
-    listed = _codes_against_default(forest, schema)
-    sizes = np.zeros(len(thresholds), np.int64)
-    sizes[list(listed)] = [len(codes) for codes in listed.values()]
+    thresholds = _float32_thresholds(forest, schema, encoded_inputs)
     # No comparison holds for infinity too, but its opposite, `x < -inf`, always fails.
-    always_left = (forest.threshold == np.inf) | (
-        forest.categorical & (sizes == 0) & forest.default_left
-    )
-    thresholds[always_left | (forest.categorical & (sizes == 0))] = -np.inf
-    turned = always_left | ((sizes > 0) & ~forest.default_left)
-    forest = replace(
-        forest,
-        threshold=thresholds,
-        default_left=forest.default_left ^ turned,
-        categorical=sizes > 0,
-    )
-    order, left = np.arange(len(sizes)), Topology(forest).left[turned]
+    always_left = forest.threshold == np.inf
+    thresholds[always_left] = -np.inf
+    return with_children_swapped(replace(forest, threshold=thresholds), always_left)
+
+
+def with_children_swapped(forest: Forest, swapped: np.ndarray) -> Forest:
+    """The children of the masked splits change places, and missing values follow them."""
+    forest = replace(forest, default_left=forest.default_left ^ swapped)
+    order, left = np.arange(len(swapped)), Topology(forest).left[swapped]
     order[left], order[left + 1] = left + 1, left
-    codes = [listed[node] for node in order[sizes[order] > 0].tolist()]
+    sizes = np.diff(forest.level_starts)[order]
+    levels = [forest.levels_of(node) for node in order[sizes > 0].tolist()]
     return replace(
         forest,
-        level_starts=starts_of(sizes[order]),
-        levels=np.concatenate([np.zeros(0, np.int64), *codes]),
+        level_starts=starts_of(sizes),
+        levels=np.concatenate([forest.levels[:0], *levels]),
         **{name: getattr(forest, name)[order] for name in NODE_DTYPES},
     )
+
+
+def within_float32(values: np.ndarray) -> np.ndarray:
+    if np.abs(values).max() > _FLOAT32.max:
+        raise ValueError("Cannot export: the model's values are outside the range of float32")
+    return values
 
 
 def _bare_round(base_margin: np.ndarray) -> Forest:
@@ -130,17 +123,6 @@ def _bare_round(base_margin: np.ndarray) -> Forest:
     )
 
 
-def _codes_against_default(forest: Forest, schema: Schema) -> dict[int, np.ndarray]:
-    """For each categorical node, the exported codes that do not go the way of missing values."""
-    features = np.unique(forest.feature[forest.categorical]).tolist()
-    codes = {feature: exported_codes(schema.encoding(feature)) for feature in features}
-    listed = {}
-    for node in np.flatnonzero(forest.categorical).tolist():
-        own, left = codes[forest.feature[node]], forest.levels_of(node)
-        listed[node] = np.delete(own, left) if forest.default_left[node] else own[left]
-    return listed
-
-
 def rounding_boundaries(thresholds: np.ndarray) -> np.ndarray:
     """For each float32, the least float64 that does not round to anything below it."""
     with np.errstate(over="ignore"):
@@ -152,13 +134,15 @@ def rounding_boundaries(thresholds: np.ndarray) -> np.ndarray:
     return np.where(thresholds == -np.inf, -np.inf, np.clip(least, -LARGEST, LARGEST))
 
 
-def _float32_thresholds(forest: Forest, schema: Schema) -> np.ndarray:
-    """Each threshold rounded up, which leaves every float32 on the side where it was."""
-    exact = forest.threshold
+def rounded_up(thresholds: np.ndarray) -> np.ndarray:
+    """As float32, in a way that leaves every float32 on the side where it was."""
     with np.errstate(over="ignore"):
-        nearest = exact.astype(np.float32)
-        rounded = np.where(nearest < exact, np.nextafter(nearest, np.float32(np.inf)), nearest)
+        nearest = thresholds.astype(np.float32)
+        return np.where(nearest < thresholds, np.nextafter(nearest, np.float32(np.inf)), nearest)
 
+
+def _float32_thresholds(forest: Forest, schema: Schema, encoded_inputs: bool) -> np.ndarray:
+    exact, rounded = forest.threshold, rounded_up(forest.threshold)
     nodes = np.flatnonzero((forest.feature >= 0) & ~forest.categorical & (abs(exact) < LARGEST))
     nodes = nodes[np.lexsort((exact[nodes], forest.feature[nodes]))]
     features, old, new = forest.feature[nodes], exact[nodes], rounded[nodes]
@@ -178,12 +162,10 @@ def _float32_thresholds(forest: Forest, schema: Schema) -> np.ndarray:
             f"Cannot export: the threshold {old[place]} of {schema.describe(features[place])} "
             f"is outside the range of float32. {advice}"
         )
-    if (coarse := inexact & (abs(old) > _SKIPS_INTEGERS)).any():
+    if not encoded_inputs and (coarse := inexact & (abs(old) > _SKIPS_INTEGERS)).any():
         place = int(coarse.argmax())
-        warnings.warn(
-            f"The exported model reads {schema.describe(features[place])} as float32, which has "
-            f"steps of {abs(np.spacing(new[place])):g} at the threshold {old[place]}. Values "
-            f"within a step of a threshold may change sides. {advice}",
-            stacklevel=5,
+        raise needs_export_inputs(
+            f"float32 has steps of {abs(np.spacing(new[place])):g} at the threshold {old[place]} "
+            f"of {schema.describe(features[place])}"
         )
     return rounded.astype(np.float64)

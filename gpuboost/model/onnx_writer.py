@@ -11,10 +11,16 @@ from onnx import TensorProto, helper, numpy_helper
 import gpuboost
 from gpuboost.boosting.links import sorted_places
 from gpuboost.data.schema import Schema
-from gpuboost.model.exportable import check_columns
+from gpuboost.model.exportable import (
+    check_columns,
+    exportable_forest,
+    exported_codes,
+    needs_export_inputs,
+    within_float32,
+)
 from gpuboost.model.files import FilePath, atomic_path
-from gpuboost.model.forest import Forest, starts_of
-from gpuboost.model.topology import Topology
+from gpuboost.model.forest import Forest
+from gpuboost.model.onnx_trees import Ensemble, Lookups
 
 _TREES_DOMAIN = "ai.onnx.ml"
 _OPSETS = {"": 17, _TREES_DOMAIN: 3}
@@ -25,11 +31,10 @@ _LINKS = {"identity": "Identity", "exp": "Exp", "softmax": "Softmax"}
 class Graph:
     """A model in the making, from its input "X" to its margins and on to its outputs."""
 
-    def __init__(self, schema: Schema) -> None:
-        self._schema = schema
+    def __init__(self, schema: Schema, encoded_inputs: bool) -> None:
+        self._schema, self._encoded_inputs = schema, encoded_inputs
         self._nodes: list[onnx.NodeProto] = []
         self._outputs: list[onnx.ValueInfoProto] = []
-        self._inputs = self._add("Cast", "X", to=TensorProto.DOUBLE)
 
     def _add(self, operator: str, *inputs: str | np.ndarray, **attributes: Any) -> str:
         """Append a node, with arrays as constants, and return the name of its result."""
@@ -47,21 +52,64 @@ class Graph:
         self._nodes.append(helper.make_node("Identity", [source], [name]))
         self._outputs.append(helper.make_tensor_value_info(name, kind, ["rows", *shape]))
 
+    def _numbers(self) -> str:
+        """The input as float64, with NaN for the marker of missing values."""
+        inputs, missing = self._add("Cast", "X", to=TensorProto.DOUBLE), self._schema.missing
+        if self._encoded_inputs or isinstance(missing, str) or missing != missing:
+            return inputs
+        with np.errstate(over="ignore"):
+            marker = np.array(float(missing)).astype(np.float32)
+        if np.isinf(marker) != np.isinf(float(missing)) or (marker == 0) != (missing == 0):
+            raise needs_export_inputs(f"float32 cannot hold missing={missing}")
+        return self._add("Where", self._add("Equal", "X", marker), np.array(np.nan), inputs)
+
+    def _look_up(self, source: str, default: int, values: np.ndarray, **keys: Any) -> str:
+        return self._add(
+            "LabelEncoder",
+            source,
+            domain=_TREES_DOMAIN,
+            values_int64s=values.tolist(),
+            default_int64=default,
+            **keys,
+        )
+
+    def _levels(self, column: int) -> str:
+        """(rows, 1): each level's position, or the number of levels if it is missing or unseen."""
+        codes = exported_codes(self._schema.encoding(column))
+        inputs = self._add("Gather", "X", np.array([column]), axis=1)
+        keys = codes.astype(float).tolist()
+        return self._look_up(inputs, len(codes), np.arange(len(codes)), keys_floats=keys)
+
+    def _depths(self, levels: str, lookups: Lookups) -> str:
+        own_levels = self._add("Gather", levels, lookups.sources, axis=1)
+        keys = self._add("Add", own_levels, lookups.offsets)
+        return self._look_up(keys, 0, lookups.depths, keys_int64s=lookups.keys.tolist())
+
     def add_forest(self, forest: Forest) -> None:
-        """`forest` is from `exportable_forest`."""
+        forest = exportable_forest(forest, self._schema, self._encoded_inputs)
+        within_float32(np.append(forest.value, forest.base_margin))
+        ensemble, features = Ensemble(forest, self._schema), self._numbers()
+        if ensemble.columns:
+            levels = self._add("Concat", *map(self._levels, ensemble.columns), axis=1)
+            parts = [self._add("Neg", levels)]
+            if ensemble.lookups:
+                parts.append(self._depths(levels, ensemble.lookups))
+            parts = [self._add("Cast", part, to=TensorProto.DOUBLE) for part in parts]
+            features = self._add("Concat", features, *parts, axis=1)
         self._n_outputs = forest.n_outputs
         self._margins = self._add(
-            "TreeEnsembleRegressor", self._inputs, domain=_TREES_DOMAIN, **_ensemble(forest)
+            "TreeEnsembleRegressor", features, domain=_TREES_DOMAIN, **ensemble.attributes()
         )
 
     def add_linear(
         self, coefficients: np.ndarray, intercepts: np.ndarray, missing_is_zero: bool = False
     ) -> None:
         """`coefficients` is (outputs, features)."""
-        check_columns(self._schema, np.flatnonzero(coefficients.any(axis=0)), False)
-        inputs = self._inputs
+        check_columns(self._schema, np.flatnonzero(coefficients.any(axis=0)), self._encoded_inputs)
+        inputs = self._numbers()
         if missing_is_zero:
-            inputs = self._add("Where", self._add("IsNaN", "X"), np.zeros(1), inputs)
+            present = self._add("Equal", inputs, inputs)
+            inputs = self._add("Where", present, inputs, np.zeros(1))
         sums = self._add("Add", self._add("MatMul", inputs, coefficients.T), intercepts)
         self._n_outputs = len(intercepts)
         self._margins = self._add("Cast", sums, to=TensorProto.FLOAT)
@@ -119,40 +167,3 @@ def _as_tensor_values(classes: np.ndarray) -> np.ndarray:
     if classes.dtype.kind == "O" and (numbers := np.array(classes.tolist())).dtype.kind in "biuf":
         return numbers if numbers.ndim == 1 else np.array(list(map(str, classes)), object)
     return np.array([str(label) for label in classes], object)
-
-
-def _ensemble(forest: Forest) -> dict[str, Any]:
-    """The attributes of a TreeEnsembleRegressor.
-
-    A categorical split becomes a chain of tests for equality that share their true branch. (ONNX
-    Runtime expands the newer operator's set tests by copying that branch for each member.)
-    """
-    shape = Topology(forest)
-    lengths = np.maximum(np.diff(forest.level_starts), 1)
-    starts, owner = starts_of(lengths), np.repeat(np.arange(len(lengths)), lengths)
-    tree, is_split, is_test = shape.tree[owner], shape.is_split[owner], forest.categorical[owner]
-    places, roots = np.arange(len(owner)), starts[shape.roots][tree]
-    left, right = starts[shape.left[owner]], starts[shape.left[owner] + 1]
-    otherwise = np.where(places + 1 < starts[owner + 1], places + 1, left)
-    values = forest.threshold[owner]
-    values[is_test] = forest.levels
-    modes = np.where(is_test, "BRANCH_EQ", np.where(is_split, "BRANCH_LT", "LEAF"))
-    integers = {
-        "nodes_treeids": tree,
-        "nodes_nodeids": places - roots,
-        "nodes_featureids": forest.feature[owner] * is_split,
-        "nodes_truenodeids": (np.where(is_test, right, left) - roots) * is_split,
-        "nodes_falsenodeids": (np.where(is_test, otherwise, right) - roots) * is_split,
-        "nodes_missing_value_tracks_true": forest.default_left[owner] & ~is_test,
-        "target_treeids": tree[~is_split],
-        "target_nodeids": (places - roots)[~is_split],
-        "target_ids": tree[~is_split] % forest.n_outputs,
-    }
-    return {
-        "n_targets": forest.n_outputs,
-        "nodes_modes": modes.tolist(),
-        "nodes_values_as_tensor": numpy_helper.from_array(values),
-        "target_weights_as_tensor": numpy_helper.from_array(forest.value[~shape.is_split]),
-        "base_values_as_tensor": numpy_helper.from_array(forest.base_margin),
-        **{name: array.astype(np.int64).tolist() for name, array in integers.items()},
-    }

@@ -9,9 +9,16 @@ from typing import Any
 import numpy as np
 
 from gpuboost.data.schema import Schema
-from gpuboost.model.exportable import check_columns, exportable_forest
+from gpuboost.model.exportable import (
+    check_columns,
+    exportable_forest,
+    exported_codes,
+    needs_export_inputs,
+    with_children_swapped,
+    within_float32,
+)
 from gpuboost.model.files import FilePath, atomic_path
-from gpuboost.model.forest import Forest
+from gpuboost.model.forest import Forest, starts_of
 from gpuboost.model.linear import LinearModel
 
 ATTRIBUTE = "gpuboost"  # holds the levels and class labels, for `from_xgboost`
@@ -47,6 +54,7 @@ def write_xgboost(
     link: str,
     parameters: dict[str, Any],
     targets: dict[str, Any],
+    encoded_inputs: bool,
 ) -> None:
     """`parameters` are the estimator's, and `targets` is what it knows of its labels, as JSON."""
     if link.startswith("sorted"):
@@ -58,13 +66,21 @@ def write_xgboost(
     objective = "multi:softprob" if n_classes else objective
     base_score, rest = _scalar_base(model.base_margin, link)
     if isinstance(model, LinearModel):
-        booster = _linear_booster(model, rest, schema)
+        used = np.flatnonzero(model.coefficients.any(axis=0))
+        check_columns(schema, used, encoded_inputs)
+        booster = _linear_booster(model, rest)
+        reads_marker = used.size > 0 and schema.missing != 0  # a missing value counts as 0
     else:
-        booster = _tree_booster(exportable_forest(model, schema, True), rest, schema.n_features)
+        forest = _with_xgboost_sets(exportable_forest(model, schema, encoded_inputs), schema)
+        booster = _tree_booster(forest, rest, schema.n_features)
+        reads_marker = bool(((model.feature >= 0) & ~model.categorical).any())
+    is_number = not isinstance(schema.missing, str) and schema.missing == schema.missing
+    if reads_marker and is_number and not encoded_inputs:
+        raise needs_export_inputs(f"XGBoost's format does not record missing={schema.missing}")
     is_categorical = [levels is not None for levels in schema.levels]
     learner = {
         "attributes": {ATTRIBUTE: json.dumps({"schema": schema.to_dict(), "targets": targets})},
-        "feature_names": _usable_names(schema),
+        "feature_names": _feature_names(schema),
         "feature_types": ["c" if own else "float" for own in is_categorical] * any(is_categorical),
         "gradient_booster": booster,
         "learner_model_param": {
@@ -89,27 +105,43 @@ def _scalar_base(base_margin: np.ndarray, link: str) -> tuple[float, np.ndarray]
     """A `base_score` that every release reads exactly, and the margins that it leaves over."""
     if link != "identity" or len(base_margin) > 1:
         return _NEUTRAL_SCORES.get(link, 0.0), base_margin
-    score = float(np.float32(_within_float32(base_margin)[0]))
+    score = float(np.float32(within_float32(base_margin)[0]))
     return score, base_margin - score
 
 
-def _within_float32(values: np.ndarray) -> np.ndarray:
-    if np.abs(values).max() > np.finfo(np.float32).max:
-        raise ValueError("Cannot export: the model's values are outside the range of float32")
-    return values
-
-
-def _linear_booster(model: LinearModel, rest: np.ndarray, schema: Schema) -> dict[str, Any]:
-    check_columns(schema, np.flatnonzero(model.coefficients.any(axis=0)), True)
-    weights = _floats(_within_float32(np.append(model.coefficients.T, model.bias + rest)))
+def _linear_booster(model: LinearModel, rest: np.ndarray) -> dict[str, Any]:
+    weights = _floats(within_float32(np.append(model.coefficients.T, model.bias + rest)))
     return {"name": "gblinear", "model": {"boosted_rounds": model.n_rounds, "weights": weights}}
+
+
+def _with_xgboost_sets(forest: Forest, schema: Schema) -> Forest:
+    """`levels` become the exported codes that go right. All else goes left, missing values too,
+    as an unseen level must go with them."""
+    features = np.unique(forest.feature[forest.categorical]).tolist()
+    codes = {feature: exported_codes(schema.encoding(feature)) for feature in features}
+    listed, sizes = [], np.zeros(len(forest.feature), np.int64)
+    for node in np.flatnonzero(forest.categorical).tolist():
+        own, left = codes[forest.feature[node]], forest.levels_of(node)
+        listed.append(np.delete(own, left) if forest.default_left[node] else own[left])
+        sizes[node] = len(listed[-1])
+    # A set cannot be empty, so where all rows go one way, `x < -inf` sends them all right.
+    empty = forest.categorical & (sizes == 0)
+    swapped = np.where(empty, forest.default_left, forest.categorical & ~forest.default_left)
+    forest = replace(
+        forest,
+        threshold=np.where(empty, -np.inf, forest.threshold),
+        categorical=sizes > 0,
+        level_starts=starts_of(sizes),
+        levels=np.concatenate([np.zeros(0, np.int64), *listed]),
+    )
+    return with_children_swapped(forest, swapped)
 
 
 def _tree_booster(forest: Forest, rest: np.ndarray, n_features: int) -> dict[str, Any]:
     """The first round's trees take on the `rest` of the base margin."""
     sizes, values = np.diff(forest.tree_starts[: forest.n_outputs + 1]), forest.value.copy()
     values[: sizes.sum()] += np.repeat(rest, sizes)
-    forest = replace(forest, value=_within_float32(values))
+    forest = replace(forest, value=within_float32(values))
     model = {
         "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(forest.n_trees)},
         "iteration_indptr": list(range(0, forest.n_trees + 1, forest.n_outputs)),
@@ -119,10 +151,18 @@ def _tree_booster(forest: Forest, rest: np.ndarray, n_features: int) -> dict[str
     return {"name": "gbtree", "model": model}
 
 
-def _usable_names(schema: Schema) -> list[str]:
-    """The columns' names, unless XGBoost would refuse any table that has them."""
+def _feature_names(schema: Schema) -> list[str]:
+    """XGBoost would take a frame's own codes for ours. It checks names, so a categorical column
+    gets one that no frame has by accident."""
     text = "".join(schema.names or ())
-    return schema.names or [] if text.isprintable() and not set(text) & set("[]<") else []
+    names = schema.names if text.isprintable() and not set(text) & set("[]<") else None
+    if not any(schema.levels) or not (schema.names or schema.numbered):
+        return names or []
+    names = names or list(map(str, range(schema.n_features)))
+    return [
+        f"{name} (codes from export_inputs)" if levels else name
+        for name, levels in zip(names, schema.levels, strict=True)
+    ]
 
 
 def _objective(name: str, parameters: dict[str, Any]) -> dict[str, Any]:

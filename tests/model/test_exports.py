@@ -18,48 +18,48 @@ from tests.model.forests import numbers, random_model, random_rows, shop
 pytestmark = pytest.mark.filterwarnings("ignore:The exported model reads .* as codes")
 
 
-def in_xgboost(model, X, folder):
-    model.to_xgboost(folder / "model.json")
+def in_xgboost(model, X, folder, **options):
+    model.to_xgboost(folder / "model.json", **options)
     with warnings.catch_warnings(action="error"):
         booster = xgboost.Booster(model_file=folder / "model.json")
     return booster.predict(xgboost.DMatrix(X), validate_features=False)
 
 
-def in_treelite(model, X, folder):
-    model.to_xgboost(folder / "model.json")
+def in_treelite(model, X, folder, **options):
+    model.to_xgboost(folder / "model.json", **options)
     loaded = treelite.frontend.load_xgboost_model(folder / "model.json")
     return treelite.gtil.predict(loaded, X, nthread=1)
 
 
-def onnx_outputs(model, X, folder):
-    model.to_onnx(folder / "model.onnx")
+def onnx_outputs(model, X, folder, **options):
+    model.to_onnx(folder / "model.onnx", **options)
     onnx.checker.check_model(folder / "model.onnx", full_check=True)
     return onnxruntime.InferenceSession(folder / "model.onnx").run(None, {"X": X})
 
 
-def in_onnx(model, X, folder):
-    return onnx_outputs(model, X, folder)[-1]
+def in_onnx(model, X, folder, **options):
+    return onnx_outputs(model, X, folder, **options)[-1]
 
 
 each_target = pytest.mark.parametrize("run", [in_xgboost, in_treelite, in_onnx])
 each_format = pytest.mark.parametrize("method", ["to_xgboost", "to_onnx"])
 
 
-def assert_agrees(run, model, X, folder):
+def assert_agrees(run, model, X, folder, **options):
     """Within 1e-5 of each prediction; of the typical one, where float32 sums may cancel."""
     expected = model.predict_proba(X) if hasattr(model, "classes_") else model.predict(X)
-    inputs = model.export_inputs(X) if isinstance(X, pd.DataFrame) else X
-    found = run(model, inputs, folder).reshape(len(X), -1)
+    inputs = model.export_inputs(X) if options or isinstance(X, pd.DataFrame) else X
+    found = run(model, inputs, folder, **options).reshape(len(X), -1)
     expected = expected.reshape(len(X), -1)[:, -found.shape[1] :]
     floor = 0 if run is in_onnx and expected.min() < 0 else 1e-6 * np.abs(expected).mean()
     np.testing.assert_allclose(found, expected, rtol=1e-5, atol=floor)
 
 
-def around_thresholds(model, X):
-    """For each finite threshold, rows with the nearest float32 and both its neighbours."""
+def around_thresholds(model, X, dtype=np.float32):
+    """For each finite threshold, rows with the nearest `dtype` and both its neighbours."""
     forest = model.forest_
     nodes = np.flatnonzero((forest.feature >= 0) & np.isfinite(forest.threshold))
-    nearest, parts = forest.threshold[nodes].astype(np.float32), []
+    nearest, parts = forest.threshold[nodes].astype(dtype), []
     for values in (np.nextafter(nearest, -np.inf), nearest, np.nextafter(nearest, np.inf)):
         parts.append(np.resize(X, (len(nodes), X.shape[1])))
         parts[-1][np.arange(len(nodes)), forest.feature[nodes]] = values
@@ -210,17 +210,87 @@ def test_what_float32_cannot_hold_is_refused_and_the_old_file_kept(method, colum
 
 
 @each_format
-def test_inputs_that_would_be_misread_are_warned_of(method, tmp_path):
+def test_text_columns_point_to_export_inputs(method, tmp_path):
+    export = getattr(gb.GPUBoostRegressor(n_estimators=2).fit(*shop()), method)
+    with pytest.warns(UserWarning, match="'city' as codes") as caught:
+        export(tmp_path / "model.json")
+    assert caught[0].filename == __file__
+    with warnings.catch_warnings(action="error"):
+        export(tmp_path / "model.json", encoded_inputs=True)
+
+
+@each_target
+@pytest.mark.parametrize(
+    "values, parameters, cause",
+    [
+        ([1.7e9, 1.7e9 + 1], {}, "steps of 128"),
+        ([-1, 0, 1], {"categorical_features": [0]}, "not their own codes"),
+        ([0, 1, 10**6], {"categorical_features": [0]}, "not their own codes"),
+        (["1", "10", "2"], {}, "not their own codes"),
+        ([1, 2, 1e300], {"missing": 1e300}, "missing="),
+    ],
+)
+def test_what_would_misread_plain_numbers_needs_encoded_inputs(
+    run, values, parameters, cause, tmp_path
+):
+    y = np.arange(60) % len(values)
+    X = pd.DataFrame({"a": np.array(values)[y]})
+    model = gb.GPUBoostRegressor(n_estimators=3, **parameters).fit(X, y + 1)
+    with pytest.raises(ValueError, match=f"{cause}.*encoded_inputs=True"):
+        run(model, model.export_inputs(X), tmp_path)
+    assert not list(tmp_path.iterdir())
+    assert_agrees(run, model, X, tmp_path, encoded_inputs=True)
+
+
+@pytest.mark.parametrize("marker", [0, -999.9])
+@pytest.mark.parametrize("booster", ["gbtree", "gblinear"])
+def test_onnx_reads_the_marker_and_xgboost_is_refused_it(marker, booster, tmp_path):
+    X, y = numbers()
+    X = np.nan_to_num(X, nan=marker)
+    model = gb.GPUBoostRegressor(n_estimators=4, booster=booster, missing=marker).fit(X, y + 9)
+    assert_agrees(in_onnx, model, X, tmp_path)
+    assert_agrees(in_xgboost, model, X, tmp_path, encoded_inputs=True)
+    if booster == "gblinear" and marker == 0:
+        assert_agrees(in_xgboost, model, X, tmp_path)
+    else:
+        with pytest.raises(ValueError, match=f"does not record missing={marker}"):
+            model.to_xgboost(tmp_path / "model.json")
+
+
+def test_the_code_zero_is_not_the_marker_zero(tmp_path):
     X, y = shop()
-    cases = {
-        "'city'.* as codes": gb.GPUBoostRegressor(n_estimators=2).fit(X, y),
-        "0 means missing": gb.GPUBoostRegressor(n_estimators=2, missing=0).fit(X[["price"]], y),
-        "steps of 128": gb.GPUBoostRegressor(n_estimators=2).fit(1.7e9 + (y[:, None] > 1), y),
-    }
-    for message, model in cases.items():
-        with pytest.warns(UserWarning, match=message) as caught:
-            getattr(model, method)(tmp_path / "model.json")
-        assert caught[0].filename == __file__
+    model = gb.GPUBoostRegressor(n_estimators=4, missing=0).fit(X, y + 9)
+    assert_agrees(in_onnx, model, X, tmp_path)
+
+
+@each_target
+def test_export_inputs_keeps_float64_on_its_side_of_every_threshold(run, tmp_path):
+    X, y = numbers()
+    model = gb.GPUBoostRegressor(n_estimators=5).fit(X := X.astype(np.float64) / 3, y + 9)
+    rows = around_thresholds(model, X, np.float64)
+    assert not np.allclose(model.predict(rows.astype(np.float32)), model.predict(rows))
+    np.testing.assert_allclose(model.export_inputs(rows), rows, rtol=2**-23, atol=1e-44)
+    assert_agrees(run, model, rows, tmp_path, encoded_inputs=True)
+
+
+@pytest.mark.parametrize("names", [["city", "store", "price"], ["a<", "b", "c"], [0, 1, 2]])
+def test_xgboost_refuses_a_frame_whose_codes_it_would_misread(names, tmp_path):
+    X, y = shop()
+    model = gb.GPUBoostRegressor(n_estimators=2).fit(X := X.set_axis(names, axis=1), y)
+    model.to_xgboost(tmp_path / "model.json")
+    theirs = xgboost.XGBRegressor(enable_categorical=True)
+    theirs.load_model(tmp_path / "model.json")
+    with pytest.raises(ValueError, match="export_inputs"):
+        theirs.predict(X)
+    np.testing.assert_allclose(theirs.predict(model.export_inputs(X)), model.predict(X), atol=1e-5)
+
+
+@each_format
+def test_predictions_beyond_float32_are_refused(method, tmp_path):
+    X, y = numbers(100)
+    model = gb.GPUBoostRegressor(n_estimators=1).fit(X, 1e40 * y)
+    with pytest.raises(ValueError, match="values are outside the range of float32"):
+        getattr(model, method)(tmp_path / "model.json")
 
 
 @pytest.mark.parametrize("name", ["größe 日本", 'a "b" \\ c', "a[0] < 1", "two\nlines"])
