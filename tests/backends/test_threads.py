@@ -11,6 +11,9 @@ import numpy as np
 import pytest
 
 import gpuboost as gb
+from gpuboost import backends
+from gpuboost.backends.numba.intrinsics import yield_processor
+from gpuboost.backends.numba.threads import parallel
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(20_000, 6))
@@ -59,6 +62,59 @@ except KeyboardInterrupt:
             assert child.communicate(timeout=60)[0] == "True\n"
         finally:
             child.kill()
+
+
+@parallel
+def fail_on(task, worker, culprit, takers):
+    takers[task] = worker
+    for _ in range(100):  # to let other threads take a task
+        yield_processor()
+    if worker == culprit:
+        raise ZeroDivisionError("planted")
+
+
+@pytest.mark.parametrize(("n_tasks", "culprit"), [(1, 0), (6, 0), (6, 1), (6, 2)])
+def test_an_error_in_a_task_reaches_the_caller_once(switch_backend, n_tasks, culprit):
+    switch_backend("numba")
+    takers, raised = np.full(n_tasks, -1), False
+    with backends.use("cpu", 3):
+        while culprit not in takers:
+            takers.fill(-1)
+            try:
+                fail_on(n_tasks, culprit, takers)
+            except ZeroDivisionError as error:
+                raised = str(error) == "planted"
+        assert raised
+        assert takers.min() >= 0
+        fail_on(n_tasks, -1, takers)  # the team has forgotten it
+
+
+def test_bounds_checks_cover_vectors_and_have_their_own_cache(tmp_path):
+    (tmp_path / "overrun.py").write_text("""
+import numpy as np
+from gpuboost.backends.numba.compiling import kernel
+from gpuboost.backends.numba.intrinsics import add_pair
+
+@kernel
+def overrun(cells):
+    add_pair(cells, 1, 5, 7)
+
+cells = np.zeros(3, np.int64)
+try:
+    overrun(cells[:2])
+except IndexError:
+    pass
+print(cells[2])
+""")
+    printed = [
+        subprocess.check_output(
+            [sys.executable, tmp_path / "overrun.py"],
+            env=os.environ | {"NUMBA_BOUNDSCHECK": checked, "NUMBA_CACHE_DIR": str(tmp_path)},
+            text=True,
+        ).strip()
+        for checked in "01"
+    ]
+    assert printed == ["7", "0"]
 
 
 def test_kernels_compile_where_no_cache_can_be_written(monkeypatch):

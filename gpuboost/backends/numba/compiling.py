@@ -11,7 +11,7 @@ from typing import Any
 
 import numba
 from numba._dispatcher import compute_fingerprint
-from numba.core.caching import FunctionCache
+from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from numba.extending import register_jitable
 
 from gpuboost.backends.numba import intrinsics  # noqa: F401  (compiled forms of the primitives)
@@ -48,11 +48,26 @@ def _modules_of(function: Any) -> list[str]:
     return [function.__module__, *(m for f in inner if callable(f) for m in _modules_of(f))]
 
 
+def _checks_bounds() -> bool:
+    return bool(numba.config.BOUNDSCHECK)  # type: ignore[attr-defined]
+
+
+class _CacheFiles(CompileResultCacheImpl):
+    """Bounds-checked code has files of its own, as two processes can mix up one file's entries."""
+
+    def get_filename_base(self, fullname: str, abiflags: str) -> str:
+        return super().get_filename_base(fullname + ".checked" * _checks_bounds(), abiflags)
+
+
 class _PackageCache(FunctionCache):
     """Numba's cache watches one file, but a kernel also holds functions from others."""
 
+    _impl_class = _CacheFiles
+
     def _index_key(self, signature: Any, codegen: Any) -> tuple[Any, ...]:
-        return signature, codegen.magic_tuple(), _source_stamp(*_modules_of(self._py_func))
+        stamp = _source_stamp(*_modules_of(self._py_func))
+        # Numba rereads its settings whenever it compiles, which is after the files were named.
+        return signature, codegen.magic_tuple(), stamp, _checks_bounds()
 
     def load_overload(self, signature: Any, target_context: Any) -> Any:
         # Skips the import of Numba's whole library, which only compiling needs.

@@ -23,10 +23,18 @@ def _call(builder: Any, name: str, result: Any, arguments: list[Any]) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
 
 
-def _element(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    """The address of the element (second argument) of a contiguous array (first), seen as flat."""
-    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-    return builder.gep(data, [arguments[1]])
+def _element(context: Any, builder: Any, signature: Any, arguments: Any, count: Any = 1) -> Any:
+    """The address of the element (second argument) of a contiguous array (first), seen as flat.
+
+    NUMBA_BOUNDSCHECK covers the `count` elements from there on, as it does ordinary indexing.
+    """
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    if context.enable_boundscheck:
+        count = _INT64(count) if isinstance(count, int) else count
+        with builder.if_then(builder.icmp_signed(">", count, _INT64(0))):
+            for index in (arguments[1], builder.add(arguments[1], builder.sub(count, _INT64(1)))):
+                cgutils.do_boundscheck(context, builder, index, array.nitems)
+    return builder.gep(array.data, [arguments[1]])
 
 
 def _broadcast(builder: Any, value: Any, lanes: int) -> Any:
@@ -38,7 +46,7 @@ def _broadcast(builder: Any, value: Any, lanes: int) -> Any:
 @intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _element(context, builder, signature, arguments)
+        address = _element(context, builder, signature, arguments, 0)  # a hint may point anywhere
         address = builder.bitcast(address, cgutils.voidptr_t)
         for_reading, keep_close, is_data = _INT32(0), _INT32(3), _INT32(1)
         _call(
@@ -76,7 +84,7 @@ def add_pair(_: Any, array: Any, index: Any, first: Any, second: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         vector = ir.VectorType(_INT64, 2)
-        address = _element(context, builder, signature, arguments)
+        address = _element(context, builder, signature, arguments, 2)
         address = builder.bitcast(address, vector.as_pointer())
         pair = builder.insert_element(ir.Constant(vector, None), arguments[2], _INT32(0))
         pair = builder.insert_element(pair, arguments[3], _INT32(1))
@@ -91,7 +99,7 @@ def nonzero_pairs(_: Any, array: Any, index: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = ir.VectorType(_INT64, 32)
-        address = _element(context, builder, signature, arguments)
+        address = _element(context, builder, signature, arguments, 32)
         pairs = builder.load(builder.bitcast(address, vector.as_pointer()), align=8)
         lanes = ir.VectorType(_INT32, 16)
         halves = [
@@ -114,7 +122,7 @@ def count_below(_: Any, array: Any, index: Any, count: Any, limit: Any) -> Any:
             _broadcast(builder, builder.trunc(own, _INT32), COUNTED) for own in arguments[2:]
         )
         wanted = builder.icmp_unsigned("<", vector(list(range(COUNTED))), count)
-        address = _element(context, builder, signature, arguments)
+        address = _element(context, builder, signature, arguments, arguments[2])
         address = builder.bitcast(address, vector.as_pointer())
         name = f"llvm.masked.load.v{COUNTED}i32.p0"
         values = _call(builder, name, vector, [address, _INT32(4), wanted, limits])

@@ -54,7 +54,7 @@ def _pass_sets(
         cells[index], words[index] = route["feature"] * columns.shape[1] + start, route["split"]
         onward[2 * index] = route["left"] + 1 if moves else index
         onward[2 * index + 1] = route["left"] if moves else index
-    flat = columns[0]
+    flat = columns.reshape(columns.size)
     for i in range(len(places)):
         place = places[i]
         found = np.int64(flat[cells[place] + uint64(i)])

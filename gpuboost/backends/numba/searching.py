@@ -42,6 +42,8 @@ def _clear(cells: Array) -> None:
 @inlined
 def _merge(partial: Array, cells: Array, progress: Array) -> int:
     """Add one chunk's sums to the node's, and return how many chunks they now hold."""
+    # An error while holding the lock would leave the other chunks waiting for ever.
+    assert len(partial) == len(cells) and len(progress) == 2
     while atomic_swap(progress, 0, 1):
         yield_processor()
     merged = progress[1] = progress[1] + 1

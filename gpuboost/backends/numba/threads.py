@@ -3,6 +3,7 @@
 A tree level lasts tens of microseconds, less than waking a Python thread takes. So workers wait
 in compiled code, watching a mailbox, and go to sleep only after a quiet spell. Tasks are claimed
 one at a time and the caller claims them too, so nobody waits for a worker that is not running.
+An exception in a task, on whichever thread, is raised in the caller once all tasks have ended.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ import joblib
 import numpy as np
 from llvmlite import ir
 from numba import int64, types
-from numba.core import cgutils
+from numba.core import callconv, cgutils
 
 from gpuboost import backends
 from gpuboost.backends.numba.compiling import compiled, kernel
@@ -31,11 +32,13 @@ from gpuboost.backends.numba.intrinsics import (
 from gpuboost.backends.portable import Formula
 
 # Places in the mailbox; the two counters have cache lines of their own.
-_UNCLAIMED, _FUNCTION, _ARGUMENTS, _TASKS, _UNFINISHED = 0, 1, 2, 3, 16
+_UNCLAIMED, _FUNCTION, _ARGUMENTS, _TASKS, _UNFINISHED, _FAILURE = 0, 1, 2, 3, 16, 17
 _SPINS_PER_YIELD = 2000
 _YIELDS_BEFORE_SLEEP = 1000
 _WORD = ir.IntType(64)
-_TASK_TYPE = ir.FunctionType(ir.VoidType(), [_WORD, _WORD, _WORD])
+# A task's result is 0, or the address of its exception. That outlives the task, since code that
+# cannot allocate raises only constants.
+_TASK_TYPE = ir.FunctionType(_WORD, [_WORD, _WORD, _WORD])
 
 
 @intrinsic
@@ -55,10 +58,10 @@ def _package(typing_context: Any, task: Any, arguments: Any) -> Any:
         loaded = inner.load(inner.inttoptr(address, stored.type), typ=values[1].type)
         unpacked = cgutils.unpack_tuple(inner, loaded, len(arguments))
         context.add_linking_libs([result.library])
-        context.call_internal_no_propagate(
+        status, _ = context.call_internal_no_propagate(
             inner, result.fndesc, result.signature, [index, worker, *unpacked]
         )
-        inner.ret_void()
+        inner.ret(inner.select(status.is_ok, _WORD(0), inner.ptrtoint(status.excinfoptr, _WORD)))
         addresses = [builder.ptrtoint(pointer, _WORD) for pointer in (entry, stored)]
         return context.make_tuple(builder, signature.return_type, addresses)
 
@@ -67,10 +70,25 @@ def _package(typing_context: Any, task: Any, arguments: Any) -> Any:
 
 @intrinsic
 def _invoke(_: Any, function: Any, arguments: Any, index: Any, worker: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        builder.call(builder.inttoptr(values[0], _TASK_TYPE.as_pointer()), values[1:])
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.call(builder.inttoptr(values[0], _TASK_TYPE.as_pointer()), values[1:])
 
-    return types.void(*[types.int64] * 4), generate
+    return types.int64(*[types.int64] * 4), generate
+
+
+@intrinsic
+def _raise_any(_: Any, failure: Any) -> Any:
+    """Raise the exception that a task returned, unless that is 0."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        with cgutils.if_unlikely(builder, cgutils.is_not_null(builder, values[0])):
+            exception = builder.inttoptr(values[0], callconv.excinfo_ptr_t)
+            status = context.call_conv._get_return_status(
+                builder, callconv.RETCODE_USEREXC, exception
+            )
+            context.call_conv.return_status_propagate(builder, status)
+
+    return types.void(types.int64), generate
 
 
 @compiled
@@ -80,7 +98,10 @@ def _work(mailbox: Any, worker: int) -> bool:
     while atomic_load(mailbox, _UNCLAIMED) > 0:
         ticket = atomic_add(mailbox, _UNCLAIMED, -1)
         if ticket > 0:
-            _invoke(mailbox[_FUNCTION], mailbox[_ARGUMENTS], mailbox[_TASKS] - ticket, worker)
+            index = mailbox[_TASKS] - ticket
+            failure = _invoke(mailbox[_FUNCTION], mailbox[_ARGUMENTS], index, worker)
+            if failure:
+                atomic_swap(mailbox, _FAILURE, failure)
             atomic_add(mailbox, _UNFINISHED, -1)
             worked = True
     return worked
@@ -89,10 +110,11 @@ def _work(mailbox: Any, worker: int) -> bool:
 @compiled
 def _share(mailbox: Any, n_tasks: int, function: int, arguments: int) -> None:
     if n_tasks == 1:
-        _invoke(function, arguments, 0, 0)
+        _raise_any(_invoke(function, arguments, 0, 0))
         return
     mailbox[_FUNCTION], mailbox[_ARGUMENTS] = function, arguments
     mailbox[_TASKS] = mailbox[_UNFINISHED] = n_tasks
+    mailbox[_FAILURE] = 0
     atomic_swap(mailbox, _UNCLAIMED, n_tasks)
     _work(mailbox, np.int64(0))
     spins = 0
@@ -100,6 +122,7 @@ def _share(mailbox: Any, n_tasks: int, function: int, arguments: int) -> None:
         spins += 1
         if spins % _SPINS_PER_YIELD == 0:
             yield_processor()
+    _raise_any(mailbox[_FAILURE])  # no sooner, since the tasks' arguments are on the caller's stack
 
 
 @intrinsic

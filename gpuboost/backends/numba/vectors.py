@@ -61,7 +61,7 @@ def load(_: Any, array: Any, index: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         machine_type = context.get_value_type(vector)
-        address = _element(context, builder, signature, arguments)
+        address = _element(context, builder, signature, arguments, vector.lanes)
         return builder.load(builder.bitcast(address, machine_type.as_pointer()), align=1)
 
     return vector(array, types.int64), generate
@@ -76,7 +76,9 @@ def load_first(_: Any, array: Any, index: Any, count: Any, like: Any) -> Any:
         stored = _machine_type(array.dtype, vector.lanes)
         places = ir.Constant(ir.VectorType(_INT32, vector.lanes), list(range(vector.lanes)))
         limit = _broadcast(builder, builder.trunc(arguments[2], _INT32), vector.lanes)
-        address = _element(context, builder, signature, arguments)
+        count, lanes = arguments[2], _INT64(vector.lanes)
+        count = builder.select(builder.icmp_signed("<", count, lanes), count, lanes)
+        address = _element(context, builder, signature, arguments, count)
         operands = [
             builder.bitcast(address, stored.as_pointer()),
             _INT32(1),
@@ -95,7 +97,7 @@ def load_first(_: Any, array: Any, index: Any, count: Any, like: Any) -> Any:
 @intrinsic
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _element(context, builder, signature, arguments)
+        address = _element(context, builder, signature, arguments, arguments[2].type.count)
         address = builder.bitcast(address, arguments[2].type.as_pointer())
         builder.store(arguments[2], address, align=1)
 
