@@ -7,7 +7,8 @@ import uuid
 import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError
-from contextlib import nullcontext, suppress
+from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import dask.config
@@ -21,6 +22,7 @@ from gpuboost.dask.links import (
     links_of,
     open_links,
 )
+from gpuboost.dask.thread_warnings import recorded_warnings
 from gpuboost.hypercube import Hypercube
 
 _DEFAULT_TIMEOUT = "20s"
@@ -30,7 +32,10 @@ _LEAST_SECONDS_TO_START = 120.0  # a worker may have to import gpuboost first
 
 
 def run_together(client: Client, work: Callable[..., Any], shares: Mapping[str, Any]) -> Any:
-    """Call `work(cluster, share)` on each worker, by address, and return the first one's result."""
+    """Call `work(cluster, share)` on each worker, by address, and return the first one's result.
+
+    Each distinct warning of any worker is issued here, once.
+    """
     name, addresses = f"gpuboost-{uuid.uuid4().hex}", list(shares)
     timeout = parse_timedelta(dask.config.get("gpuboost.timeout", _DEFAULT_TIMEOUT))
     futures: list[Future] = []
@@ -45,29 +50,29 @@ def run_together(client: Client, work: Callable[..., Any], shares: Mapping[str, 
             placed = {"key": (name, rank), "workers": [address], "retries": 0}
             futures.append(client.submit(_take_part, name, work, share, **placed))
         _wait_for_all(client, dict(zip(addresses, futures, strict=True)))
-        result, caught = futures[0].result()
+        results, caught = zip(*client.gather(futures), strict=True)
     except BaseException:
         client.cancel(futures)
         with suppress(OSError):  # a worker that does not answer has lost its links already
             client.run(abandon_links, name, on_error="ignore", callback_timeout=_POLL_SECONDS)
         raise
-    for warning in caught:
+    for warning in {(type(own), str(own)): own for own in chain(*caught)}.values():
         warnings.warn(warning, stacklevel=4)
-    return result
+    return results[0]
 
 
-def _take_part(name: str, work: Callable[..., Any], share: Any) -> tuple[Any, list[Any]] | None:
+def _take_part(name: str, work: Callable[..., Any], share: Any) -> tuple[Any, list[Warning]]:
     worker = get_worker()
     links, finished = links_of(worker, name), False
     links.task_key = worker.get_current_task()
     secede()  # or two fits that each held one worker's only thread would wait for ever
     try:
-        with nullcontext() if links.rank else warnings.catch_warnings(record=True) as caught:
+        with recorded_warnings() as caught:
             result = work(Hypercube(links.rank, links.size, links), share)
         finished = True
     finally:
         links.close(finished)
-    return None if caught is None else (result, [own.message for own in caught])
+    return None if links.rank else result, caught
 
 
 def _wait_for_all(client: Client, futures: Mapping[str, Future]) -> None:

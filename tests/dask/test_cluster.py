@@ -1,10 +1,13 @@
 """The Dask estimators on worker processes, against the ordinary ones on the whole table."""
 
+import io
 import os
 import pickle
 import signal
 import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import redirect_stderr
 
 import dask
 import dask.array as da
@@ -190,6 +193,45 @@ def test_errors_and_warnings_reach_the_caller(client):
         model.fit(blocks, da.from_array(y))
     assert model.forest_.n_trees == 1
     assert not open_links(client)
+
+
+def test_overlapping_fits_keep_their_warnings_and_the_workers_handler(client, tmp_path):
+    X, y = numbers(300, 2)
+    blocks = spread(client, X, [100, 100, 100])
+
+    def await_file(name):
+        deadline = time.monotonic() + 60
+        while not (tmp_path / name).exists():
+            assert time.monotonic() < deadline, name
+            time.sleep(0.01)
+
+    def fit(name, awaited):
+        class Waiting:
+            def after_iteration(self, model, epoch, evals_log):
+                (tmp_path / f"{name} began").touch()
+                await_file(awaited)
+                warnings.warn("both", stacklevel=1)
+                warnings.warn(f"{name} on worker {model.worker}", stacklevel=1)
+
+        DaskGPUBoostRegressor(n_estimators=1, callbacks=[Waiting()]).fit(blocks, da.from_array(y))
+        told = sorted(str(own.message) for own in caught)
+        caught.clear()
+        (tmp_path / f"{name} ended").touch()
+        return told
+
+    def shown_by_worker():
+        with redirect_stderr(io.StringIO()) as log:
+            warnings.warn("afterwards", stacklevel=1)
+        return log.getvalue()
+
+    with warnings.catch_warnings(record=True) as caught, ThreadPoolExecutor(1) as pool:
+        warnings.simplefilter("always", UserWarning)
+        first = pool.submit(fit, "first", "second began")
+        await_file("first began")
+        told = {"second": fit("second", "first ended"), "first": first.result()}
+    for name, texts in told.items():
+        assert texts == ["both", *(f"{name} on worker {rank}" for rank in range(3))]
+    assert all("afterwards" in log for log in client.run(shown_by_worker).values())
 
 
 def signalling(process, number, epoch_to_strike):
