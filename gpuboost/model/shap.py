@@ -31,6 +31,14 @@ _KEPT_TABLE_BYTES = 128 << 20
 _TABLE_ROW_BYTES = 3 * 2 * r.SHAP_POINTS * 8
 
 
+class _Timetable(NamedTuple):
+    """When the tours reach each node, counted in visits."""
+
+    starts: np.ndarray  # of each tree that has a split, and then the end
+    arrival: np.ndarray
+    cost: np.ndarray  # a subtree's visits, and the one on coming back from it
+
+
 class _History(NamedTuple):
     """For each node, what the splits above it did with its own feature."""
 
@@ -46,7 +54,8 @@ class Explainer:
     def __init__(self, forest: Forest, predictor: Predictor) -> None:
         self._predictor, backend, trees = predictor, predictor.backend, predictor.trees
         shape = Topology(forest)
-        history = _history(forest, shape)
+        times = _timetable(shape)
+        history = _history(forest, shape, times)
         outputs = shape.tree % forest.n_outputs
         self._bias = forest.base_margin + np.bincount(
             outputs[shape.roots], leaf_means(forest, shape)[shape.roots], forest.n_outputs
@@ -60,10 +69,10 @@ class Explainer:
         self._units = backend.to_device(units[:, None, None])
 
         routes = backend.read_records(trees.routes, r.ROUTE)
-        starts, visits = _tours(shape, history, routes, leaves / units[outputs], outputs)
+        visits = _visits(shape, times, history, routes, leaves / units[outputs], outputs)
         deepest = int(visits["depth"].max(initial=0))
         self._tours = Tours(
-            backend.to_device(starts), backend.to_device(visits), trees.sets, deepest
+            backend.to_device(times.starts), backend.to_device(visits), trees.sets, deepest
         )
 
         self._shares = backend.to_device(shape.left_share[shape.is_split])
@@ -107,40 +116,62 @@ class Explainer:
         return result
 
 
-def _history(forest: Forest, shape: Topology) -> _History:
-    n_nodes = len(forest.feature)
-    earlier, on_right = np.full(n_nodes, -1), np.zeros(n_nodes, bool)
-    passing, n_features = np.ones(n_nodes), np.ones(n_nodes, np.int64)
-    for depth, splits in enumerate(shape.levels):
-        searching = below = splits
-        for height in reversed(range(depth)):
-            above = shape.parent[below]
-            same = forest.feature[above] == forest.feature[searching]
-            found, source = searching[same], above[same]
-            earlier[found], on_right[found] = height, below[same] != shape.left[source]
-            share = shape.left_share[source]
-            passing[found] = passing[source] * np.where(on_right[found], 1 - share, share)
-            searching, below = searching[~same], above[~same]
-        if depth:
-            n_features[splits] = n_features[shape.parent[splits]] + (earlier[splits] < 0)
-    return _History(earlier, on_right, passing, int(n_features[shape.is_split].max(initial=0)))
-
-
-def _tours(
-    shape: Topology, history: _History, routes: np.ndarray, leaves: np.ndarray, outputs: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Where each tour starts, and all the visits."""
-    cost = np.zeros(len(leaves), np.int64)  # a subtree's visits, and the one on coming back from it
+def _timetable(shape: Topology) -> _Timetable:
+    cost = np.zeros(len(shape.left), np.int64)
     for splits in reversed(shape.levels):
         cost[splits] = 2 + cost[shape.left[splits]] + cost[shape.left[splits] + 1]
     roots = shape.roots[shape.is_split[shape.roots]]
-    starts, arrival = starts_of(cost[roots] - 1), np.zeros(len(leaves), np.int64)
+    starts, arrival = starts_of(cost[roots] - 1), np.zeros(len(cost), np.int64)
     arrival[roots] = starts[:-1]
     for splits in shape.levels:
         left = shape.left[splits]
         arrival[left] = arrival[splits] + 1
         arrival[left + 1] = arrival[left] + cost[left]
+    return _Timetable(starts, arrival, cost)
 
+
+def _repeated_splits(forest: Forest, times: _Timetable) -> tuple[np.ndarray, np.ndarray]:
+    """The splits that lie under one of the same feature, and for each the nearest such.
+
+    One feature's splits open and close like brackets during the tours, so two sorts pair them up,
+    where climbing from each split would be quadratic in the depth.
+    """
+    splits = np.flatnonzero(forest.feature >= 0)
+    opens = forest.feature[splits].astype(np.int64) * times.starts[-1] + times.arrival[splits]
+    closes = np.sort(opens + times.cost[splits] - 2)
+    order, places = np.argsort(opens), np.arange(len(splits))
+    nesting = places - closes.searchsorted(opens[order])
+    # The enclosing bracket is the last to have opened one level further out.
+    keys = np.sort(nesting * len(splits) + places)
+    inner = keys[keys >= len(splits)]
+    outer = keys[keys.searchsorted(inner - len(splits)) - 1]
+    return splits[order[inner % len(splits)]], splits[order[outer % len(splits)]]
+
+
+def _history(forest: Forest, shape: Topology, times: _Timetable) -> _History:
+    n_nodes = len(forest.feature)
+    repeats, sources = _repeated_splits(forest, times)
+    source, earlier, on_right = np.arange(n_nodes), np.full(n_nodes, -1), np.zeros(n_nodes, bool)
+    source[repeats], earlier[repeats] = sources, shape.depth[sources]
+    on_right[repeats] = times.arrival[repeats] >= times.arrival[shape.left[sources] + 1]
+    passing, n_features = np.ones(n_nodes), np.ones(n_nodes, np.int64)
+    share = shape.left_share[sources]
+    passing[repeats] = np.where(on_right[repeats], 1 - share, share)
+    for splits in shape.levels[1:]:
+        passing[splits] *= passing[source[splits]]
+        n_features[splits] = n_features[shape.parent[splits]] + (earlier[splits] < 0)
+    return _History(earlier, on_right, passing, int(n_features[shape.is_split].max(initial=0)))
+
+
+def _visits(
+    shape: Topology,
+    times: _Timetable,
+    history: _History,
+    routes: np.ndarray,
+    leaves: np.ndarray,
+    outputs: np.ndarray,
+) -> np.ndarray:
+    starts, arrival, cost = times
     splits = np.flatnonzero(shape.is_split)
     left = shape.left[splits]
     has_left, has_right = shape.is_split[left], shape.is_split[left + 1]
@@ -164,4 +195,4 @@ def _tours(
     visits["flags"][first] |= r.VISIT_ARRIVES
     visits["flags"][first[has_left]] |= r.VISIT_TO_LEFT
     visits["flags"][middle[has_right]] |= r.VISIT_TO_RIGHT
-    return starts, visits
+    return visits

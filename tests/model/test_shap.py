@@ -3,6 +3,7 @@
 import itertools
 import math
 import pickle
+import sys
 
 import numpy as np
 import pandas as pd
@@ -79,6 +80,27 @@ def test_a_path_of_300_features_sums_to_the_margin():
     model, X = random_model(1, 300, 300, n_trees=1, chain=True), np.zeros((3, 300))
     X[1, 150], X[:, 0] = -2, [0, 1, 2]
     np.testing.assert_allclose(model.shap_values(X).sum(axis=1), model.predict(X), atol=1e-11)
+
+
+@pytest.mark.parametrize("depth_per_feature", [1, 2])
+def test_the_set_up_takes_steps_in_proportion_to_the_depth(switch_backend, depth_per_feature):
+    def lines_run(depth):
+        n_features, events = depth // depth_per_feature, []
+
+        def trace(frame, event, argument):
+            events.append(event)
+            return trace if "gpuboost.model" in frame.f_globals.get("__name__", "") else None
+
+        model, before = random_model(0, n_features, depth, n_trees=1, chain=True), sys.gettrace()
+        sys.settrace(trace)
+        try:
+            model.shap_values(np.zeros((0, n_features)))
+        finally:
+            sys.settrace(before)
+        return events.count("line")
+
+    switch_backend("numpy")
+    assert lines_run(400) < 4 * lines_run(100)
 
 
 @pytest.mark.parametrize("layout", ["dense", "sparse", "wide bins"])
