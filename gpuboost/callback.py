@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 from gpuboost.boosting.parameters import check_count
 from gpuboost.model import files
+from gpuboost.model.atomic import write_atomically
 
 EvalsLog: TypeAlias = Mapping[str, Mapping[str, Sequence[float]]]
 _HOOKS = ("before_training", "before_iteration", "after_iteration", "after_training")
@@ -133,8 +134,7 @@ class TrainingCheckPoint(TrainingCallback):
     def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
         if epoch and epoch % self.interval == 0 and model.worker == 0:
             if self.as_pickle:
-                with files.atomic_path(self._path(epoch)) as temporary:
-                    temporary.write_bytes(pickle.dumps(model.snapshot()))
+                write_atomically(self._path(epoch), pickle.dumps(model.snapshot()))
             else:
                 model.save_model(self._path(epoch))
         return False

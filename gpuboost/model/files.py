@@ -7,10 +7,6 @@ from __future__ import annotations
 
 import json
 import os
-import secrets
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from numbers import Integral
 from pathlib import Path
 from typing import Any, NoReturn, TypeAlias
@@ -21,6 +17,7 @@ import gpuboost
 from gpuboost import backends
 from gpuboost.data.schema import Schema
 from gpuboost.data.values import shown
+from gpuboost.model.atomic import write_atomically
 from gpuboost.model.forest import NODE_DTYPES, Forest
 from gpuboost.model.json_values import (
     array_from,
@@ -35,7 +32,6 @@ from gpuboost.model.validation import check_forest
 __all__ = [
     "array_from",
     "array_to_json",
-    "atomic_path",
     "forest_from_dict",
     "forest_to_dict",
     "from_json",
@@ -74,8 +70,7 @@ def save_model(model: Any, path: FilePath) -> None:
         "state": model._export_state(),
     }
     text = json.dumps(document, allow_nan=False, separators=(",", ":"))
-    with atomic_path(path) as temporary:
-        temporary.write_text(text, encoding="ascii")
+    write_atomically(path, text.encode("ascii"))
 
 
 def load_model(path: FilePath) -> Any:
@@ -108,26 +103,6 @@ def fall_back_from_absent_gpu(model: Any) -> None:
             backends.resolve("cuda")
         except RuntimeError:
             model.device = "auto"
-
-
-@contextmanager
-def atomic_path(path: FilePath) -> Iterator[Path]:
-    """A new file that takes the place of `path` once it has been written without an error."""
-    target = Path(path).resolve()
-    temporary = target.with_name(f".{secrets.token_hex(8)}{target.suffix}")
-    try:
-        temporary.touch(exist_ok=False)
-    except OSError as error:
-        raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
-    try:
-        if target.is_file():
-            shutil.copymode(target, temporary)
-        yield temporary
-        with temporary.open("r+b") as file:
-            os.fsync(file.fileno())
-        temporary.replace(target)
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def forest_to_dict(forest: Forest) -> dict[str, Any]:

@@ -11,8 +11,9 @@ from onnx import TensorProto, helper, numpy_helper
 import gpuboost
 from gpuboost.boosting.links import sorted_places
 from gpuboost.data.schema import Schema
+from gpuboost.model.atomic import write_atomically
 from gpuboost.model.exportable import check_columns
-from gpuboost.model.files import FilePath, atomic_path
+from gpuboost.model.files import FilePath
 from gpuboost.model.forest import Forest, starts_of
 from gpuboost.model.topology import Topology
 
@@ -108,8 +109,7 @@ class Graph:
             producer_name="gpuboost",
             producer_version=gpuboost.__version__,
         )
-        with atomic_path(path) as temporary:
-            temporary.write_bytes(model.SerializeToString())
+        write_atomically(path, model.SerializeToString())
 
 
 def _as_tensor_values(classes: np.ndarray) -> np.ndarray:

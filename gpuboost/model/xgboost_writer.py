@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import json
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gpuboost.data.schema import Schema
+from gpuboost.model.atomic import write_atomically
 from gpuboost.model.exportable import check_columns, exportable_forest
-from gpuboost.model.files import FilePath, atomic_path
+from gpuboost.model.files import FilePath
 from gpuboost.model.forest import Forest
 from gpuboost.model.linear import LinearModel
 
@@ -79,10 +81,9 @@ def write_xgboost(
     # XGBoost does not decode \u escapes, and spells infinity as Python does.
     document = {"learner": learner, "version": _VERSION}
     text = json.dumps(document, ensure_ascii=False, separators=(",", ":"))
-    with atomic_path(path) as temporary:
-        if temporary.suffix == ".ubj":
-            raise ValueError("to_xgboost writes JSON, which XGBoost will not read from a .ubj file")
-        temporary.write_text(text, encoding="utf-8")
+    if Path(path).suffix == ".ubj":
+        raise ValueError("to_xgboost writes JSON, which XGBoost will not read from a .ubj file")
+    write_atomically(path, text.encode())
 
 
 def _scalar_base(base_margin: np.ndarray, link: str) -> tuple[float, np.ndarray]:

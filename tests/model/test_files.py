@@ -4,9 +4,13 @@ import copy
 import json
 import os
 import pickle
+import subprocess
+import sys
+import time
 from dataclasses import fields
 
 import numpy as np
+import onnx
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
@@ -173,6 +177,13 @@ def test_an_unfitted_model_is_not_saved(path):
         GPUBoostRegressor().save_model(path)
 
 
+@pytest.fixture(params=["unnamed", "named"])
+def each_kind_of_temporary(request, monkeypatch):
+    if request.param == "named":
+        monkeypatch.delattr(os, "O_TMPFILE", raising=False)
+
+
+@pytest.mark.usefixtures("each_kind_of_temporary")
 def test_a_failed_save_leaves_the_earlier_file(path, monkeypatch):
     def disk_full(descriptor):
         raise OSError("No space left on device")
@@ -185,6 +196,51 @@ def test_a_failed_save_leaves_the_earlier_file(path, monkeypatch):
     assert path.read_text() == "earlier" and list(path.parent.iterdir()) == [path]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs files without names")
+def test_killed_saves_leave_nothing(tmp_path):
+    script = """
+import os, signal, gpuboost as gb
+from gpuboost.callback import TrainingCheckPoint
+fit = lambda *callbacks: gb.GPUBoostRegressor(n_estimators=2, callbacks=list(callbacks)).fit(X, y)
+X, y = [[0], [1], [2]], [0, 1, 4]
+model = fit()
+model.to_onnx("earlier")
+os.fsync = lambda descriptor: os.kill(os.getpid(), signal.SIGKILL)
+for save in (
+    lambda: model.save_model("earlier"),
+    lambda: model.to_xgboost("xgboost.json"),
+    lambda: model.to_onnx("model.onnx"),
+    lambda: fit(TrainingCheckPoint(".", interval=1)),
+    lambda: fit(TrainingCheckPoint(".", interval=1, as_pickle=True)),
+):
+    if not os.fork():
+        save()
+        os._exit(0)
+    assert os.waitstatus_to_exitcode(os.wait()[1]) == -signal.SIGKILL
+"""
+    environment = os.environ | {"GPUBOOST_BACKEND": "numpy"}
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
+    assert os.listdir(tmp_path) == ["earlier"]
+    assert onnx.load(tmp_path / "earlier").producer_name == "gpuboost"
+
+
+def test_a_save_removes_only_abandoned_temporary_files(path):
+    abandoned, in_use = (path.with_name(f".gpuboost-{digit * 16}.tmp") for digit in "ab")
+    bystander = path.with_name(".gpuboost-notes.tmp")
+    for file, age in (abandoned, 7200), (in_use, 60), (bystander, 7200):
+        file.touch()
+        os.utime(file, (time.time() - age,) * 2)
+    fitted("linear").save_model(path)
+    assert set(path.parent.iterdir()) == {path, in_use, bystander}
+
+
+@pytest.mark.usefixtures("each_kind_of_temporary")
+def test_an_unwritable_path_is_named(path):
+    with pytest.raises(FileNotFoundError, match="absent.model.json"):
+        fitted("linear").save_model(path.parent / "absent" / "model.json")
+
+
+@pytest.mark.usefixtures("each_kind_of_temporary")
 def test_saving_keeps_a_link_and_the_permissions(path):
     path.touch(mode=0o600)
     (link := path.with_name("latest.json")).symlink_to(path)
