@@ -79,6 +79,18 @@ def stack_array(_: Any, size: Any, dtype: Any) -> Any:
 
 
 @intrinsic
+def flat_element(_: Any, array: Any, index: Any) -> Any:
+    """`array.reshape(-1)[index]`, without the call into Numba's library that reshaping takes."""
+    if array.layout != "C":
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_element(context, builder, signature, arguments))
+
+    return array.dtype(array, types.uint64), generate
+
+
+@intrinsic
 def add_pair(_: Any, array: Any, index: Any, first: Any, second: Any) -> Any:
     """Add to two neighbouring int64 elements with one vector instruction."""
 

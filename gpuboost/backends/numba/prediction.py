@@ -15,7 +15,7 @@ from numba import int64, uint8, uint64
 from gpuboost.backends import Array
 from gpuboost.backends.numba.compiling import compiled, inlined
 from gpuboost.backends.numba.expanding import expand, for_following
-from gpuboost.backends.numba.intrinsics import stack_array
+from gpuboost.backends.numba.intrinsics import flat_element, stack_array
 from gpuboost.backends.numba.layouts import bin_at, by_layout, goes_right
 from gpuboost.backends.numba.threads import current_team, parallel
 from gpuboost.backends.records import SET_SPLIT
@@ -54,10 +54,9 @@ def _pass_sets(
         cells[index], words[index] = route["feature"] * columns.shape[1] + start, route["split"]
         onward[2 * index] = route["left"] + 1 if moves else index
         onward[2 * index + 1] = route["left"] if moves else index
-    flat = columns.reshape(columns.size)
     for i in range(len(places)):
         place = places[i]
-        found = np.int64(flat[cells[place] + uint64(i)])
+        found = np.int64(flat_element(columns, cells[place] + uint64(i)))
         bit = (np.int64(sets[uint64(words[place] + (found >> 5))]) >> (found & 31)) & 1
         places[i] = onward[uint64(2 * place + bit)]
 
