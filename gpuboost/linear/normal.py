@@ -15,6 +15,7 @@ from gpuboost.backends import Array
 from gpuboost.backends.numpy.linear import augmented
 from gpuboost.linear import sparse
 from gpuboost.linear.problem import Problem, Solution
+from gpuboost.linear.svd import TruncatedSVD, solve_ridge
 
 MOST_CELLS = 1 << 28  # of the min(m, n) × n factor
 
@@ -105,9 +106,10 @@ def _by_cholesky(
     errors = None
     if not penalty:
         spreads = np.full(n + 1, np.nan)
-        spreads[:size] = np.where(constant, np.nan, variances)
-        if problem.fit_intercept:
-            at_origin = root[n] - np.where(constant[:n], 0.0, center) @ root[:n]
+        spreads[:n] = np.where(constant, np.nan, variances)[:n]
+        # A constant column, unless it is zero, cannot be told from the intercept.
+        if problem.fit_intercept and not center[constant[:n]].any():
+            at_origin = root[n] - center @ root[:n]
             spreads[n] = at_origin @ at_origin
         residuals = 2 * m * np.array([curve[-1] for curve in curves])
         errors = _standard_errors(problem, spreads, residuals, size - int(constant.sum()))
@@ -183,38 +185,19 @@ def _by_qr(problem: Problem, anchor: np.ndarray, penalty: float) -> Solution:
     recorded = problem.epsilon * np.hypot(lengths, np.sqrt(m) * means[:n])
     noise = recorded + _EPSILON * (10 + n + 4 * np.sqrt(m)) * np.sqrt(squares[:n])
     varying = lengths > noise
-    root, rank, settled = _inverse_root(columns[:, varying], noise[varying], penalty, targets)
 
-    coefficients = np.zeros((problem.n_targets, n))
-    coefficients[:, varying] = settled.T
+    coefficients, real = np.zeros((problem.n_targets, n)), (columns[:, varying], noise[varying])
+    svd = None if penalty else TruncatedSVD(*real)
+    solved = svd.solve(targets) if svd else solve_ridge(*real, penalty, targets)
+    coefficients[:, varying] = solved.T
     residuals = ((columns @ coefficients.T - targets) ** 2).sum(axis=0)
     loss = (residuals.sum() + penalty * (coefficients**2).sum()) / (2 * m)
     errors = None
-    if not penalty:
+    if svd:
         spreads = np.full(n + 1, np.nan)
-        spreads[:n][varying] = np.einsum("ij,ij->i", root, root)
-        if problem.fit_intercept:
-            spreads[n] = 1 / m + ((means[:n][varying] @ root) ** 2).sum()
-        errors = _standard_errors(problem, spreads, residuals, rank + problem.fit_intercept)
+        spreads[:n][varying] = svd.variances()
+        if problem.fit_intercept and not means[:n][~varying].any():
+            spreads[n] = svd.variance_of(means[:n][varying], 1 / m)
+        errors = _standard_errors(problem, spreads, residuals, svd.rank + problem.fit_intercept)
     intercepts = means[n:] - coefficients @ means[:n]
     return Solution(coefficients, intercepts, np.array([loss]), True, errors)
-
-
-def _inverse_root(
-    columns: np.ndarray, noise: np.ndarray, penalty: float, targets: np.ndarray
-) -> tuple[np.ndarray, int, np.ndarray]:
-    """F, where F @ F.T inverts the penalised cross products; their rank; the coefficients."""
-    n_rows, n = columns.shape
-    if penalty and n_rows < n:  # the penalty's n rows would not fit, and it fixes the scale
-        scales, filtered = np.ones(n), penalty
-    else:
-        if penalty:
-            columns = np.concatenate([columns, np.sqrt(penalty) * np.eye(n)])
-        scales, filtered = np.linalg.norm(columns, axis=0), 0.0
-    left, singular, right = np.linalg.svd(columns / scales, full_matrices=False)
-    floor = _EPSILON * 10 * singular.max(initial=0.0)
-    kept = singular > floor + np.linalg.norm(right * (noise / scales), axis=1)
-    damped = np.sqrt(singular[kept] ** 2 + filtered)
-    root = right[kept].T / damped / scales[:, None]
-    projections = (left[:n_rows, kept] * (singular[kept] / damped)).T @ targets
-    return root, int(kept.sum()), root @ projections
