@@ -82,8 +82,8 @@ def test_correct_digits_on_nist(remark: Any) -> None:
 
 
 @pytest.mark.parametrize("name", ["california_housing", "diamonds"])
-@pytest.mark.parametrize(("solver", "slack"), [("gd", 1e-3), ("sgd", 1e-2)])
-def test_descent_converges(remark: Any, name: str, solver: str, slack: float) -> None:
+@pytest.mark.parametrize("solver", ["gd", "sgd"])
+def test_descent_converges(remark: Any, name: str, solver: str) -> None:
     X, y = real_or_skip(name)
     X = X.select_dtypes("number").dropna()
     y = y[X.index]
@@ -92,4 +92,4 @@ def test_descent_converges(remark: Any, name: str, solver: str, slack: float) ->
         for own in ("normal", solver)
     )
     remark(f" training loss {reached / least - 1:.4%} above the least")
-    assert reached <= least * (1 + slack)
+    assert reached <= least * (1 + 1e-6)

@@ -24,6 +24,7 @@ from gpuboost.estimators.exporting import LinearExporting
 from gpuboost.estimators.intervals import Intervals
 from gpuboost.estimators.scoring import Regressor
 from gpuboost.linear.columns import in_callers_units, refuse_categories, refuse_non_finite
+from gpuboost.linear.conjugate import finish_descent
 from gpuboost.linear.descent import Limits, Progress, SGDSettings, solve_gd, solve_sgd
 from gpuboost.linear.normal import solve_normal
 from gpuboost.linear.problem import Problem, Solution, linear_passes
@@ -63,11 +64,15 @@ class LinearRegression(Regressor, Intervals, LinearExporting, Estimator):
     device : "auto", "cpu", "cuda" or "cuda:N".
     n_jobs : The threads that pass over X on a CPU. None is all of them.
 
+    A descent whose rate, `max_iter`, `tol` and `standardize` are all left alone is finished by
+    conjugate gradients, so that it ends at the minimum.
+
     Attributes
     ----------
     coef_, intercept_ : The model, in the units of X and y.
     n_iter_, loss_curve_ : The iterations run, and half the mean squared error after each.
-    standard_errors_, intercept_standard_error_ : From "normal" when `alpha` is 0.
+    standard_errors_, intercept_standard_error_ : From "normal" when `alpha` is 0; NaN for what
+        dependent columns leave unidentified.
     device_ : Where the fit ran.
     """
 
@@ -151,7 +156,7 @@ class LinearRegression(Regressor, Intervals, LinearExporting, Estimator):
 
     @property
     def standard_errors_(self) -> np.ndarray:
-        """The standard error of each of `coef_`; NaN for a constant column."""
+        """The standard error of each of `coef_`; NaN for one that X does not identify."""
         return self._errors()[:, :-1].reshape(self.coef_.shape)
 
     @property
@@ -192,6 +197,8 @@ class LinearRegression(Regressor, Intervals, LinearExporting, Estimator):
                 backend, matrix, columns, weights, intercept, schema.describe, cluster
             )
             solution, progress = self._solve(problem, limits, resume)
+            if limits.tol and self._is_automatic_descent():  # partial_fit has no tol
+                solution = finish_descent(problem, float(self.alpha), solution)
             device = backend.device_name()
         if limits.tol and not solution.converged:
             warnings.warn(
@@ -206,6 +213,12 @@ class LinearRegression(Regressor, Intervals, LinearExporting, Estimator):
         self._keep(solution, is_flat, progress, device)
         self.schema_ = schema
         return self
+
+    def _is_automatic_descent(self) -> bool:
+        """Whether the caller asks a descent for the minimum, and not for particular steps."""
+        steering = (self.learning_rate, self.t0, self.t1, self.max_iter, self.tol)
+        is_automatic = all(isinstance(value, str) for value in steering)
+        return self.solver != "normal" and bool(self.standardize) and is_automatic
 
     def _solve(
         self, problem: Problem, limits: Limits, resume: bool

@@ -9,9 +9,11 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.datasets import load_diabetes
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import Ridge
 
 from gpuboost import LinearRegression
 from gpuboost.backends.hashing import mix, shuffled
+from gpuboost.linear import conjugate
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 DESCENTS = ["gd", "sgd"]
@@ -67,6 +69,53 @@ def test_defaults_converge_on_raw_data(solver, excess, form, options):
     reached = (squares + model.alpha * (model.coef_**2).sum()) / weights.sum() / 2
     assert best * (1 - 1e-9) <= reached <= best * (1 + excess)
     assert model.loss_curve_[-1] == pytest.approx(reached, rel=1e-4)
+
+
+def correlated(name):
+    """Tables in which y lies along a small difference between the columns."""
+    rng = np.random.default_rng(1)
+    x, other = rng.random((2, 200))
+    if name == "start and end":
+        X, y = 1.7e9 + 3e7 * x[:, None] + np.c_[0 * x, 3600 * other], other
+    elif name == "year and its square":
+        X, y = (1990 + 35 * x[:, None]) ** [1, 2], 4 * (x - 0.5) ** 2
+    else:
+        X, y = x[:, None] ** np.arange(1, 9), np.sin(12 * x)
+    return X, y + 0.05 * rng.normal(size=200)
+
+
+@pytest.mark.parametrize("solver", DESCENTS)
+@pytest.mark.parametrize("name", ["start and end", "year and its square", "powers"])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_defaults_reach_the_minimum_on_correlated_columns(solver, name, form):
+    X, y = correlated(name)
+    design = np.c_[(X - X.mean(axis=0)) / X.std(axis=0), np.ones(len(y))]
+    best = design @ np.linalg.lstsq(design, y)[0]
+    model = LinearRegression(solver, device="cpu").fit(form(X), y)
+    assert_allclose(model.predict(X), best, atol=1e-5)
+    assert model.loss_curve_[-1] == pytest.approx(np.mean((best - y) ** 2) / 2, rel=1e-5)
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_defaults_reach_the_weighted_ridge_minimum(each_backend, fit_intercept):
+    X, y = plane()
+    X, Y, weights = np.float32(X), np.c_[y, 1e3 * X[:, 0] ** 2], np.linspace(0, 2, len(y))
+    model = LinearRegression("gd", alpha=5, fit_intercept=fit_intercept).fit(X, Y, weights)
+    oracle = Ridge(5, fit_intercept=fit_intercept).fit(np.float64(X), Y, weights)
+    assert_allclose(model.coef_, oracle.coef_, rtol=1e-6)
+
+
+def test_defaults_do_not_fit_the_rounding_of_dependent_columns():
+    X, y = plane(400)
+    X = X + 50
+    model = LinearRegression("gd").fit(np.float32(np.c_[X, 2.54 * X[:, 0], X.sum(axis=1)]), y)
+    assert np.abs(model.coef_).max() < 3
+
+
+def test_defaults_that_cannot_reach_the_minimum_are_refused(monkeypatch):
+    monkeypatch.setattr(conjugate, "MAX_STEPS", 2)
+    with pytest.raises(ValueError, match="too nearly dependent.*solver='normal'"):
+        LinearRegression("gd", device="cpu").fit(*correlated("powers"))
 
 
 def test_gd_stops_at_the_first_small_change(each_backend):

@@ -14,6 +14,7 @@ from gpuboost.data.schema import Schema
 from tests.threads import on_threads
 
 each_solver = pytest.mark.parametrize("solver", ["normal", "gd", "sgd"])
+FIXED = {"max_iter": 25, "tol": 0}
 
 
 def table(m=60):
@@ -97,12 +98,15 @@ def test_gpu_input_gives_gpu_predictions(switch_backend, solver):
         assert not any(map(backends.is_on_gpu, vars(model).values()))
 
 
-@pytest.mark.parametrize(("solver", "rtol"), [("normal", 1e-9), ("gd", 1e-9), ("sgd", 1e-2)])
+@pytest.mark.parametrize(
+    ("solver", "options", "rtol"),
+    [("normal", FIXED, 1e-9), ("gd", FIXED, 1e-9), ("sgd", FIXED, 1e-2), ("gd", {}, 1e-8)],
+)
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
-def test_workers_agree_with_one_machine(solver, rtol, form):
+def test_workers_agree_with_one_machine(solver, options, rtol, form):
     X, y = table(40)
     X, weights = form(X.assign(twice=2 * X["age"])), np.linspace(0, 2, 40)
-    model = LinearRegression(solver, max_iter=25, tol=0, n_jobs=1)
+    model = LinearRegression(solver, n_jobs=1, **options)
     expected = clone(model).fit(X, y, weights).predict(X)
     shares = [slice(0, 0), slice(0, 15), slice(15, 40)]
 
