@@ -11,6 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 import gpuboost
 from gpuboost.boosting.links import sorted_places
 from gpuboost.data.schema import Schema
+from gpuboost.model.atomic import write_atomically
 from gpuboost.model.exportable import (
     check_columns,
     exportable_forest,
@@ -18,7 +19,7 @@ from gpuboost.model.exportable import (
     needs_export_inputs,
     within_float32,
 )
-from gpuboost.model.files import FilePath, atomic_path
+from gpuboost.model.files import FilePath
 from gpuboost.model.forest import Forest
 from gpuboost.model.onnx_trees import Ensemble, Lookups
 
@@ -156,8 +157,7 @@ class Graph:
             producer_name="gpuboost",
             producer_version=gpuboost.__version__,
         )
-        with atomic_path(path) as temporary:
-            temporary.write_bytes(model.SerializeToString())
+        write_atomically(path, model.SerializeToString())
 
 
 def _as_tensor_values(classes: np.ndarray) -> np.ndarray:

@@ -49,9 +49,8 @@ def tall(monkeypatch):
 
 
 def test_bytes_a_row_at_depth_6_on_28_columns(tall):
-    """With few bins, so that even the smallest nodes fill their histograms at both sizes."""
-    short, long = (rounds(n, 28, 2, max_depth=6, max_bin=32)[1] for n in (50_000, 100_000))
-    assert 200 < (long.sector_bytes.total() - short.sector_bytes.total()) / 50_000 < 250
+    short, long = (rounds(n_rows, 28, 2, max_depth=6)[1] for n_rows in (100_000, 200_000))
+    assert 200 < (long.sector_bytes.total() - short.sector_bytes.total()) / 100_000 < 250
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the emulator counts x86-64's")
