@@ -1,6 +1,8 @@
 """Files as each format version wrote them still open, whole. They are never written again."""
 
 import json
+import pickle
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +10,7 @@ import pandas as pd
 import pytest
 
 import gpuboost as gb
+from tests.model.released import make
 
 RELEASED = Path(__file__).parent / "released"
 ROWS = pd.DataFrame(
@@ -44,3 +47,29 @@ def test_a_released_file_gives_its_answers(path):
             np.testing.assert_allclose(found[method], values, rtol=1e-14)
         else:
             assert found[method].tolist() == values
+
+
+def assert_answers(model, name):
+    expected = json.loads((RELEASED / "1/pickled_answers.json").read_text())[name]
+    found = make.answers(model)
+    assert found.keys() == expected.keys()
+    for method, values in expected.items():
+        np.testing.assert_allclose(found[method], values, rtol=1e-13, atol=1e-15)
+
+
+def test_released_pickles_give_their_answers():
+    models, dataset = pickle.loads((RELEASED / "1/objects.pickle").read_bytes())
+    for name, model in models.items():
+        assert_answers(model, name)
+    assert_answers(gb.GPUBoostRegressor(**make.SMALL).fit(dataset), "dataset")
+
+
+def test_a_released_model_with_an_offset_keeps_its_base_score():
+    assert_answers(gb.load_model(RELEASED / "1/offset.json"), "offset")
+
+
+def test_a_released_checkpoint_resumes_on_the_same_held_out_rows(tmp_path):
+    shutil.copy(RELEASED / "1/checkpoint_2.json", tmp_path)
+    assert_answers(make.resumable(tmp_path), "checkpoint")
+    with pytest.raises(ValueError, match="checkpoint"):  # so it was read
+        make.resumable(tmp_path, max_depth=1)
