@@ -31,12 +31,12 @@ DEVICE double weight_of(int64 packed, double share) { return double(uint32(packe
 // `sizes` gets each column's distinct values, its rows with a value, and its rows with the lowest.
 // `found` gets the bits of all distinct values if there are at most `n_bins`, and otherwise the pair
 // on either side of each cut.
-extern "C" __global__ void __launch_bounds__(THREADS) find_cuts(
+extern "C" __global__ void __launch_bounds__(1024) find_cuts(
     const Key* keys, int64 n_rows, int64 n_bins, int* starts, int* sizes, Key* found, int64 room) {
   keys += blockIdx.x * n_rows, starts += blockIdx.x * (n_rows + 1), found += blockIdx.x * room;
   const int n_present = int(partition_point(0, n_rows, [&](int64 row) { return keys[row] < MAGNITUDE; }));
   int64 n_values = 0;
-  for (int64 row = threadIdx.x; row - threadIdx.x < n_present; row += THREADS) {
+  for (int64 row = threadIdx.x; row - threadIdx.x < n_present; row += blockDim.x) {
     const bool is_first = row < n_present && (row == 0 || keys[row] != keys[row - 1]);
     const int64 place = running_total(is_first, n_values) - 1;
     if (is_first) starts[place] = int(row);
@@ -48,21 +48,21 @@ extern "C" __global__ void __launch_bounds__(THREADS) find_cuts(
     sizes[3 * blockIdx.x + 2] = n_values ? starts[1] : 0;
   }
   if (n_values <= n_bins) {
-    for (int value = threadIdx.x; value < n_values; value += THREADS) found[value] = flipped(keys[starts[value]]);
+    for (int value = threadIdx.x; value < n_values; value += blockDim.x) found[value] = flipped(keys[starts[value]]);
     return;
   }
 
   double share = double(n_present) / n_bins;
   for (int n_heavy = 0;;) {
     int64 own = 0, all = 0;
-    for (int64 value = threadIdx.x; value < n_values; value += THREADS) own += weigh(starts, value, share);
+    for (int64 value = threadIdx.x; value < n_values; value += blockDim.x) own += weigh(starts, value, share);
     running_total(own, all);
     if (all >> 32 <= n_heavy) break;
     n_heavy = int(all >> 32), share = double(uint32(all)) / (n_bins - n_heavy);
   }
 
   int64 passed = 0;
-  for (int64 value = threadIdx.x; value - threadIdx.x < n_values; value += THREADS) {
+  for (int64 value = threadIdx.x; value - threadIdx.x < n_values; value += blockDim.x) {
     const int64 own = value < n_values ? weigh(starts, value, share) : 0, through = running_total(own, passed);
     const double before = weight_of(through - own, share), after = weight_of(through, share);
     for (int cut = max(int(before / share), 1); cut < n_bins; ++cut) {

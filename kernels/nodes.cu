@@ -8,7 +8,7 @@
 constexpr int THREADS = 256;
 
 DEVICE double make_leaf(const Rules& rules, const Tree& tree, Node& node, Route& route, int index) {
-  node.gain = 0, node.slot = -1;
+  node.gain = 0, node.slot = -1, node.best_leaf = index;
   node.rows_left = node.rows_right = 0;
   route = {0, index, uint32(LEAF_SPLIT), uint32(MISSING_LEFT)};
   return weight_of(rules, tree, node.g, node.h, node.lower, node.upper) * rules.learning_rate;
@@ -62,14 +62,22 @@ DEVICE void make_children(
   }
 }
 
-// The first of the leaves with the largest gain, or `n_nodes` if none has any.
-DEVICE int best_leaf(const Node* nodes, const Route* routes, int n_nodes) {
-  double gain = 0;
-  int best = n_nodes;
-  for (int index = lane_id(); index < n_nodes; index += WARP) {
-    if (routes[index].left == index && nodes[index].gain > gain) gain = nodes[index].gain, best = index;
+DEVICE double leaf_gain(const Node* nodes, const Route* routes, int index) {
+  return routes[index].left == index ? nodes[index].gain : 0;
+}
+
+// By one warp, after a change at this node. In this heap a node has one below it for each lane.
+DEVICE void update_best_leaves(Node* nodes, const Route* routes, int n_nodes, int index) {
+  for (;; index = (index - 1) / WARP) {
+    const int below = WARP * index + 1 + lane_id();
+    int leaf = below < n_nodes ? int(nodes[below].best_leaf) : index;
+    double gain = leaf_gain(nodes, routes, leaf);
+    if (const double own = leaf_gain(nodes, routes, index); own >= gain) gain = own, leaf = index;
+    const int best = -warp_max(gain == warp_max(gain) ? -leaf : -n_nodes);
+    if (lane_id() == 0) nodes[index].best_leaf = best;
+    __syncwarp();
+    if (index == 0) return;
   }
-  return -warp_max(gain == warp_max(gain) ? -best : -n_nodes);
 }
 
 // A block for each tree numbers the new pairs in their parents' order, and writes the running
@@ -85,7 +93,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) split_nodes(
   const int old_pairs = tree.n_pairs;
   int first = max(2 * tree.first_pair - 1, 0), stop = 2 * old_pairs - 1;
   if (rules->best_first) {
-    first = best_leaf(nodes, routes, stop);
+    if (0 < first && first < stop && threadIdx.x < WARP) {
+      update_best_leaves(nodes, routes, stop, nodes[first].parent);
+      update_best_leaves(nodes, routes, stop, first);
+      update_best_leaves(nodes, routes, stop, first + 1);
+    }
+    __syncthreads();
+    const int best = int(nodes[0].best_leaf);
+    first = leaf_gain(nodes, routes, best) > 0 ? best : stop;
     stop = min(first + 1, stop);
   }
   __syncthreads();  // every thread has seen the tree as it was

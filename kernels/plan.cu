@@ -47,7 +47,7 @@ DEVICE void prepare_search(const Rules& rules, const Tree& tree, const Node& nod
   const bool ordinary = fmin(g_unit, h_unit) > 0x1p-200 && fmax(fmax(g_unit, h_unit), l2) < 0x1p200;
   entry.score_scale = ordinary ? h_unit / (g_unit * g_unit) : 0;
   entry.l1 = float(fmin(rules.reg_alpha / g_unit * (1 - 0x1p-20), 0x1p100));
-  entry.l2 = float(fmin(l2 / h_unit, 0x1p100));
+  entry.l2 = float(fmin(l2 / h_unit, 0x1p80));  // so that no quotient is flushed to zero
   entry.least_h = float(least_hessian(rules, tree) / h_unit * (1 - 0x1p-20));
   entry.needed = bound_needed(entry, fmax(rules.gamma, noise_of(entry)));
   entry.merit = entry.lock = 0;

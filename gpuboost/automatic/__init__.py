@@ -11,14 +11,17 @@ from dataclasses import replace
 from typing import Any
 
 from gpuboost.automatic.choosing import choose
+from gpuboost.automatic.statistics import starting_rows
 from gpuboost.automatic.substitution import may_substitute, substitute
 from gpuboost.backends import Backend
 from gpuboost.boosting.memory import thrift_for_task
+from gpuboost.boosting.starting import typical_error
 from gpuboost.boosting.stopping import stopping_rule
 from gpuboost.boosting.task import Task, check_task
 from gpuboost.boosting.tree_booster import bin_sets
 from gpuboost.data.folds import with_weight
 
+_SLOPE_SHARE = 0.5  # of the first errors, which the trees will shrink
 _LEAST_PATIENCE = 50
 _ROOM_FOR_STOPPING = 2  # how many times the chosen rounds an evaluation set may ask for
 
@@ -26,7 +29,7 @@ _ROOM_FOR_STOPPING = 2  # how many times the chosen rounds an evaluation set may
 def settle(backend: Backend, task: Task, started: float) -> Task:
     """The task as it is to be trained. `max_time` counts from `started`."""
     if not chooses(task) or (stopping_rule(task.settings) and not task.evaluations):
-        return task  # the loop refuses a rule that has nothing to watch
+        return _with_updater(task)  # the loop refuses a rule that has nothing to watch
     earlier = task.earlier
     if earlier and not earlier.unfinished:
         inherited = earlier.params.keys() - task.given - {"n_estimators"}
@@ -37,7 +40,7 @@ def settle(backend: Backend, task: Task, started: float) -> Task:
     if earlier and substitute(backend, task) is task:
         values = dict(earlier.params)
     else:
-        task = _binned(backend, replace(task, earlier=None))
+        task = _binned(backend, _with_slope(backend, replace(task, earlier=None)))
         values, most_levels = choose(backend, task, started)
         task = substitute(backend, task, most_levels)
         if stops:
@@ -50,9 +53,11 @@ def settle(backend: Backend, task: Task, started: float) -> Task:
 def settle_folds(backend: Backend, tasks: Sequence[Task], started: float) -> Sequence[Task]:
     """For folds that train in step, all with what is chosen on the first one's training rows."""
     if not chooses(tasks[0]):
-        return tasks
+        return list(map(_with_updater, tasks))
     tasks = list(map(_checked, tasks))
-    tasks = [_binned(backend, tasks[0]), *tasks[1:]]
+    slope = {"huber_slope": _with_slope(backend, tasks[0]).settings.huber_slope}
+    tasks = [_with(task, slope) for task in tasks]
+    tasks[0] = _binned(backend, tasks[0])
     values, most_levels = choose(backend, tasks[0], started)
     return [substitute(backend, _with(task, values), most_levels) for task in tasks]
 
@@ -69,6 +74,20 @@ def _checked(task: Task) -> Task:
     return replace(task, train=with_weight(task.train, task.cluster))
 
 
+def _with_updater(task: Task) -> Task:
+    """XGBoost's coordinate descent can take thousands of rounds on columns that are not centred."""
+    unset = task.automatic and task.settings.booster == "gblinear" and "updater" not in task.given
+    return _with(task, {"updater": "centred"}) if unset else task
+
+
+def _with_slope(backend: Backend, task: Task) -> Task:
+    """The pseudo-Huber loss bends at `huber_slope`, which is in the target's unit."""
+    if task.objective != "reg:pseudohubererror" or "huber_slope" in task.given:
+        return task
+    error = typical_error(task.make_objective(), starting_rows(backend, task))
+    return _with(task, {"huber_slope": _SLOPE_SHARE * error})
+
+
 def _binned(backend: Backend, task: Task) -> Task:
     """With bins that the trials and the fit share. What cannot fit is refused before a trial."""
     thrift = thrift_for_task(backend, task)
@@ -80,11 +99,9 @@ def _binned(backend: Backend, task: Task) -> Task:
 
 
 def _stops(task: Task) -> bool:
-    """The last evaluation set stops the fit, unless it is the training table or the user says."""
-    if stopping_rule(task.settings):
-        return True
-    last = [own.table for own in task.evaluations.values()][-1:]
-    return last not in ([], [task.train.table]) and "early_stopping_rounds" not in task.given
+    """An `eval_set` is only watched, unless the user asks for more. It may well be the test set."""
+    unasked = task.validates and "early_stopping_rounds" not in task.given
+    return unasked or stopping_rule(task.settings) is not None
 
 
 def _with(task: Task, values: dict[str, Any]) -> Task:

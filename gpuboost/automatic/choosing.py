@@ -7,11 +7,12 @@ import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from gpuboost.automatic.statistics import MOST_LEVELS, first_derivatives, longest_column
+from gpuboost.automatic.statistics import MOST_LEVELS, longest_column, starting_rows
 from gpuboost.automatic.trials import FOLDS, Trial, Trials
 from gpuboost.backends import Backend
 from gpuboost.backends.arrays import value_range
 from gpuboost.boosting.rows import Rows
+from gpuboost.boosting.starting import hessian_mass
 from gpuboost.boosting.task import Task
 
 _TINY = 50  # with fewer rows, a held-out score says less than a cautious guess
@@ -23,12 +24,11 @@ _LEAST_GAIN, _LUCK = 0.002, 0.3  # shares of the loss; luck falls with the root 
 _LONG_DISTANCE = 10  # rate times rounds
 _FEW_COLUMNS = 0.25  # a share so low that a node may be offered none that matter
 _DEEPEST = 10
+_QUANTILE_ROWS = 10  # a quantile of fewer is mostly noise
 _FEWER_LEVELS = 256
 _MODEL_BYTES, _LEAST_BUDGET = 32e6, 200
 _LOWEST_RATE = 0.02
 _MOST_ROUNDS = 10_000  # even at a rate that the user set very low
-# Hessians of these losses are in the target's units or none, and not counts of evidence.
-_OWN_UNITS = ("reg:squaredlogerror", "reg:tweedie", "rank:ndcg", "rank:pairwise")
 
 
 class Choice(NamedTuple):
@@ -38,8 +38,8 @@ class Choice(NamedTuple):
 
 def choose(backend: Backend, task: Task, started: float) -> Choice:
     """Every row of `task` has weight. `max_time` counts from `started`."""
-    rows, max_time = Rows(backend, task.train, task.cluster), task.settings.max_time
-    n_rows, mass = rows.total_rows, _mass(backend, task, rows)
+    rows, max_time = starting_rows(backend, task), task.settings.max_time
+    n_rows, mass = rows.total_rows, hessian_mass(task.make_objective(), rows)
     if (copies := _count_as_copies(rows)) < _TINY:
         return _cautious(task, mass / copies)
     if n_rows < _TINY:
@@ -89,14 +89,6 @@ def _count_as_copies(rows: Rows) -> float:
     return rows.total_weight / min(rows.cluster.gather(lightest))
 
 
-def _mass(backend: Backend, task: Task, rows: Rows) -> float:
-    """The total weight, in the units of `reg_lambda` and `min_child_weight`."""
-    if task.objective not in _OWN_UNITS:
-        return rows.total_weight
-    totals = [rows.total(h.copy()) for _, h in first_derivatives(backend, task)]
-    return min(totals) or rows.total_weight
-
-
 def _cautious(task: Task, unit: float) -> Choice:
     values = {
         "n_estimators": 100,
@@ -120,6 +112,8 @@ def _first_guess(task: Task, n_rows: int, unit: float) -> dict[str, Any]:
         "colsample_bynode": min(max(round(2 / math.sqrt(task.schema.n_features), 3), 0.02), 0.5),
         "cuts_per_tree": 5 if small and _may_coarsen(task, n_rows) else 0,
     }
+    if task.objective in ("reg:absoluteerror", "reg:quantileerror"):
+        guess["min_child_weight"] = min(n_rows / 50, _QUANTILE_ROWS) * unit
     rate = 0.3 if softmax or n_rows >= _MEDIUM else 0.25 if n_rows >= 2 * _SMALL else 0.17
     if "learning_rate" in task.given:
         rate = max(rate, task.settings.learning_rate)

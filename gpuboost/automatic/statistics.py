@@ -14,14 +14,12 @@ import numpy as np
 
 from gpuboost.backends import Array, Backend, array_module, to_host
 from gpuboost.backends.arrays import largest_magnitude, sum_by
-from gpuboost.boosting.objectives import make_objective
 from gpuboost.boosting.rows import Rows
+from gpuboost.boosting.starting import first_derivatives, intercept_of
 from gpuboost.boosting.task import Task
-from gpuboost.boosting.tree_booster import start_margins
 from gpuboost.cluster import Cluster
 from gpuboost.data.cuts import Tally, numeric_edges
 from gpuboost.data.table import ALL
-from gpuboost.model.forest import Forest
 
 FOLDS = 5
 MOST_LEVELS = 2048  # with a statistic of their own; a split lists them, so this bounds its size
@@ -58,7 +56,7 @@ def learn_stand_ins(backend: Backend, task: Task, folds: Array, most_levels: int
     if not columns:
         return []
     found = [_graded(own, np.tile(own.sizes * 1.0, (FOLDS + 1, 1))) for own in columns]
-    for pair in first_derivatives(backend, task):
+    for pair in first_derivatives(task.make_objective(), starting_rows(backend, task)):
         (g, _), (h, mean_h) = (_whole(part, task.cluster) for part in pair)
         for own in columns:
             sums_g, sums_h = (_sums(own, part, task.cluster) for part in (g, h))
@@ -66,17 +64,10 @@ def learn_stand_ins(backend: Backend, task: Task, folds: Array, most_levels: int
     return found
 
 
-def first_derivatives(backend: Backend, task: Task) -> Iterator[Array]:
-    """Each output's weighted gradients and hessians before any tree: (2, rows), on the device."""
-    objective = make_objective(task.objective, task.n_outputs, task.settings)
+def starting_rows(backend: Backend, task: Task) -> Rows:
     rows = Rows(backend, task.train, task.cluster)
-    start_margins(rows, Forest.empty(objective.base_margin(rows)), task.schema)
-    objective.start(rows)
-    objective.start_round(rows, 0)
-    pairs = backend.xp.empty((1, rows.n_rows, 2))
-    for output in range(task.n_outputs):
-        objective.fill(rows, slice(output, output + 1), pairs)
-        yield pairs[0].T
+    rows.intercept = intercept_of(task.make_objective(), rows, always=True)
+    return rows
 
 
 def longest_column(backend: Backend, task: Task) -> int:

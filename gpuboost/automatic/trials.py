@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.automatic.statistics import MOST_LEVELS
+from gpuboost.automatic.statistics import MOST_LEVELS, starting_rows
 from gpuboost.automatic.substitution import substitute
 from gpuboost.backends import Array, Backend, array_module, placed_like
-from gpuboost.backends.structures import Thrift
-from gpuboost.boosting.objectives import make_objective
+from gpuboost.boosting.memory import thrift_for_task
 from gpuboost.boosting.rows import Rows
 from gpuboost.boosting.scoreboard import Scoreboard
 from gpuboost.boosting.task import Task
@@ -32,6 +31,8 @@ _STRIDE = 5  # rounds between scores
 # More rounds must gain this share of the loss, and this share of what one held-out row has gained.
 _NEGLIGIBLE, _ONE_ROW = 5e-4, 0.1
 _MEASURED_ROUNDS = 4
+# A likelihood holds a constant that changes with the target's unit.
+_DEVIANCES = {"count:poisson": "poisson-deviance", "reg:tweedie": "tweedie-deviance"}
 
 
 class Trial(NamedTuple):
@@ -48,7 +49,7 @@ class Trials:
 
     def __init__(self, backend: Backend, task: Task, n_rows: int, deadline: float) -> None:
         self._backend, self._cluster, self._deadline = backend, task.cluster, deadline
-        self._task = task = _sampled(replace(task, evaluations={}), MOST_ROWS / n_rows)
+        self._task = task = _sampled(backend, replace(task, evaluations={}), MOST_ROWS / n_rows)
         examples, seed = task.train, task.settings.random_state
         stratified = task.objective.startswith(("binary:", "multi:")) and len(examples.targets) == 1
         self._folds, n_units = deal(examples, seed, stratified, FOLDS, task.cluster)
@@ -107,20 +108,21 @@ class Trials:
 
 
 def _scale(first: float, loss: float) -> float:
-    """The loss, unless little of it was learned away. Some losses hold an arbitrary constant."""
+    """The loss, unless little of it was learned away."""
     return max(min(abs(loss), 4 * (first - loss)), 1e-3 * abs(first - loss))
 
 
-def _sampled(task: Task, share: float) -> Task:
+def _sampled(backend: Backend, task: Task, share: float) -> Task:
     """The task on about this share of its rows. They keep any dense bins that they have."""
     if share >= 1:
         return task
     wanted = draws(task.train, task.settings.random_state, SAMPLE_STREAM) < share
     sample, binned = task.train.only(wanted, task.cluster), task.binned.get(task.train.table)
+    task = replace(task, train=sample, binned={})
     if binned is None or sample.table.sparse:
-        return replace(task, train=sample, binned={})
-    rows = array_module(wanted).flatnonzero(wanted)
-    return replace(task, train=sample, binned={sample.table: binned.rows(rows)})
+        return task
+    rows, thrift = array_module(wanted).flatnonzero(wanted), thrift_for_task(backend, task)
+    return replace(task, binned={sample.table: binned.rows(rows, thrift)})
 
 
 class _Folds:
@@ -129,17 +131,20 @@ class _Folds:
     def __init__(self, backend: Backend, task: Task, of_rows: Array, folds: list[int]) -> None:
         self.task, self.count = task, len(folds)
         examples, settings, cluster, xp = task.train, task.settings, task.cluster, backend.xp
+        self.train = train = starting_rows(backend, task)
+        train.thrift = thrift_for_task(backend, task)
         self.binned = bin_sets(
-            backend, task.schema, settings, [examples], cluster, Thrift.NONE, task.binned
+            backend, task.schema, settings, [examples], cluster, train.thrift, task.binned
         )
-        self.train = train = Rows(backend, examples, cluster)
-        start = make_objective(task.objective, task.n_outputs, settings).base_margin(train)
+        start = task.make_objective().base_margin(train)
         self.start = Forest.empty(np.tile(start, self.count))
         if len(train.targets) > 1:
             train.targets = xp.tile(train.targets, (self.count, 1))
         if examples.base_margin is not None:
             margins = xp.tile(backend.to_device(examples.base_margin), (self.count, 1))
             train.examples = replace(examples, base_margin=margins)
+        if train.intercept is not None:
+            train.intercept = np.tile(train.intercept, self.count)
 
         places = np.full(FOLDS + 1, -1)
         places[folds] = np.arange(self.count)
@@ -165,8 +170,8 @@ class _Run:
     def __init__(self, folds: _Folds, values: dict[str, Any]) -> None:
         task, self.folds = folds.task, folds
         settings = copy.copy(task.settings)
-        vars(settings).update(values, eval_metric=None)
-        objective = make_objective(task.objective, task.n_outputs, settings)
+        vars(settings).update(values, eval_metric=_DEVIANCES.get(task.objective))
+        objective = task.make_objective(settings)
         together = objective.repeated(folds.count)
         self.booster = TreeBooster(together, task.schema, [folds.train], folds.start, folds.binned)
         self._scoreboard = Scoreboard(objective, {"": folds.held})

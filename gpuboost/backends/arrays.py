@@ -58,10 +58,11 @@ def sum_by(groups: Array, n_groups: int, values: Array = None) -> Array:
 
 
 def host_value(value: Any) -> Any:
-    """A parameter with its arrays on the host, and those of no dimensions as scalars."""
+    """A parameter with its arrays on the host, and integers as Python's, which cannot overflow."""
     if type(value) in (list, tuple):
         return type(value)(map(host_value, value))
     if type(value) is dict:
         return {key: host_value(item) for key, item in value.items()}
     value = to_host(value)
-    return value[()] if isinstance(value, np.ndarray) and not value.ndim else value
+    value = value[()] if isinstance(value, np.ndarray) and not value.ndim else value
+    return value.item() if isinstance(value, np.integer) and value.dtype.kind != "m" else value

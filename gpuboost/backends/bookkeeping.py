@@ -78,7 +78,7 @@ def _weight(rules: Any, tree: Any, g: int, h: int, lower: float, upper: float) -
 @formula
 def _make_leaf(rules: Any, tree: Any, node: Any, route: Any, index: int) -> float:
     """Clear a node whose sums and bounds are set, and return its value."""
-    node["gain"], node["slot"] = 0.0, -1
+    node["gain"], node["slot"], node["best_leaf"] = 0.0, -1, index
     node["rows_left"] = node["rows_right"] = 0
     route["feature"], route["left"] = 0, index
     route["split"], route["kind"] = LEAF_SPLIT, MISSING_LEFT
@@ -190,17 +190,37 @@ def may_interact(nodes: Array, index: int, interactions: Array, feature: Number)
 
 
 @formula
+def _leaf_gain(nodes: Array, routes: Array, index: int) -> float:
+    return nodes[index]["gain"] if routes[index]["left"] == index else 0.0
+
+
+@formula
+def _update_best_leaves(nodes: Array, routes: Array, n_nodes: int, index: int) -> None:
+    """After a change at this node. Of leaves with equal gains, the first is the best."""
+    while index >= 0:
+        best, best_gain = index, _leaf_gain(nodes, routes, index)
+        for below in range(2 * index + 1, min(2 * index + 3, n_nodes)):
+            leaf = nodes[below]["best_leaf"]
+            gain = _leaf_gain(nodes, routes, leaf)
+            if gain > best_gain or (gain == best_gain and leaf < best):
+                best, best_gain = leaf, gain
+        nodes[index]["best_leaf"] = best
+        index = (index - 1) // 2
+
+
+@formula
 def split_nodes(
     rules: Any, tree: Any, nodes: Array, routes: Array, values: Array, monotone: Array
 ) -> None:
     """Give children to the newest nodes that found a split, or best-first to the best leaf."""
     first, stop = max(2 * tree["first_pair"] - 1, 0), 2 * tree["n_pairs"] - 1
     if rules["best_first"]:
-        best_gain = 0.0
-        first = stop
-        for index in range(stop):
-            if routes[index]["left"] == index and nodes[index]["gain"] > best_gain:
-                first, best_gain = index, nodes[index]["gain"]
+        if 0 < first < stop:
+            _update_best_leaves(nodes, routes, stop, nodes[first]["parent"])
+            for child in range(first, stop):
+                _update_best_leaves(nodes, routes, stop, child)
+        best = nodes[0]["best_leaf"]
+        first = best if _leaf_gain(nodes, routes, best) > 0.0 else stop
         stop = min(first + 1, stop)
     tree["first_pair"] = tree["n_pairs"]
     for index in range(first, stop):

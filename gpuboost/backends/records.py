@@ -39,6 +39,7 @@ NODE = _record(
     parent=np.int32,
     depth=np.int32,
     slot=np.int32,  # where its histogram is kept for its children; -1 if it is not
+    best_leaf=np.int64,  # for lossguide: of this node and those below it in a heap of node numbers
 )
 
 # A growing tree. Pairs `first_pair` to `n_pairs - 1` are the newest.

@@ -42,18 +42,19 @@ BOOSTERS_OF: dict[str, tuple[str, ...]] = {
 # The objectives and metrics that read each parameter.
 READERS_OF: dict[str, tuple[str, ...]] = {
     "huber_slope": ("reg:pseudohubererror", "mphe"),
-    "tweedie_variance_power": ("reg:tweedie", "tweedie-nloglik"),
+    "tweedie_variance_power": ("reg:tweedie", "tweedie-nloglik", "tweedie-deviance"),
     "quantile_alpha": ("reg:quantileerror", "quantile"),
     **dict.fromkeys(_RANKING_PARAMETERS, ("rank:ndcg", "rank:pairwise")),
 }
 
 
 def choosable_values(settings: Parameters) -> dict[str, Any]:
-    """The CHOOSABLE settings that this booster reads, as Python numbers."""
+    """The CHOOSABLE settings that this booster and objective read, as Python numbers."""
     return {
         name: kind(getattr(settings, name))
         for name, kind in CHOOSABLE.items()
         if settings.booster in BOOSTERS_OF.get(name, (settings.booster,))
+        and settings.objective in READERS_OF.get(name, (settings.objective,))
     }
 
 

@@ -67,6 +67,13 @@ class DartBooster(TreeBooster):
             backend.to_device(start.base_margin[:, None] if given is None else given)
             for given in (rows.examples.base_margin for rows in sets)
         ]
+        # The intercept joins the first trees only in the finished model, so that no round drops it.
+        self._intercept, sets[0].intercept = sets[0].intercept, None
+        if self._intercept is not None:
+            shift = backend.to_device(self._intercept[:, None])
+            self._starts = [own + shift for own in self._starts]
+            for rows in sets[1:]:
+                rows.margins += shift
         self._values, self._sizes = start.value, np.diff(start.tree_starts)
         self._best_values = self._values
         # An earlier forest's thresholds need not be among this table's edges, so it has own bins.
@@ -98,7 +105,11 @@ class DartBooster(TreeBooster):
 
     def model(self, n_rounds: int) -> Forest:
         values = self._values if n_rounds == self.n_rounds else self._best_values
-        return replace(super().model(n_rounds), value=values + 0.0)
+        forest = replace(super().model(n_rounds), value=values + 0.0)
+        if self._intercept is not None and n_rounds:
+            firsts = np.repeat(self._intercept, self._sizes[: forest.n_outputs])
+            forest.value[: len(firsts)] += firsts
+        return forest
 
     def _reweigh(self, dropped: np.ndarray) -> np.ndarray:
         """Enter a round's new trees, and return what it multiplies each tree by."""

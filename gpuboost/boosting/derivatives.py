@@ -43,14 +43,26 @@ def absolute_error(margin: Number, target: Number, unused: Number) -> Pair:
 
 @formula
 def pinball(margin: Number, target: Number, alpha: Number) -> Pair:
-    return where(margin < target, -alpha, 1.0 - alpha), 1.0
+    """A row that is hit exactly pulls neither way, so that it stands apart from both."""
+    return where(margin < target, -alpha, where(margin > target, 1.0 - alpha, 0.0)), 1.0
 
 
 @formula
 def squared_log_error(margin: Number, target: Number, unused: Number) -> Pair:
+    """Above the target the hessian is raised, so that a step ends at the target and not below."""
     shifted = maximum(margin + 1.0, 1e-6)
-    error = log(shifted / (target + 1.0))
-    return error / shifted, maximum((1.0 - error) / (shifted * shifted), 1e-6)
+    error, fall = log(shifted / (target + 1.0)), 1.0 - (target + 1.0) / shifted
+    return error / shifted, where(fall > 1e-6, error / fall, 1.0) / (shifted * shifted)
+
+
+@formula
+def squared_log_error_of_exp(margin: Number, target: Number, unused: Number) -> Pair:
+    """The prediction is exp(margin). The hessian is Gauss-Newton's, raised to hold a step to 4."""
+    prediction = exp(margin)
+    slope, gap = prediction / (prediction + 1.0), (prediction - target) / (target + 1.0)
+    # The logarithm of a ratio near 1 would lose the digits of tiny targets.
+    error = where(abs(gap) < 1e-6, gap - 0.5 * gap * gap, log((prediction + 1.0) / (target + 1.0)))
+    return error * slope, slope * maximum(slope, 0.25 * abs(error))
 
 
 @formula

@@ -2,7 +2,8 @@
 
 A sweep visits the bias and then the columns in order, as XGBoost's does. Instead of passing over
 the rows for each column, it takes the cross products of a strip of columns in one pass, which
-tell how each step in the strip changes the gradients of the others.
+tell how each step in the strip changes the gradients of the others. With `updater="centred"`, the
+bias follows every step, so columns far from zero are learned as quickly as any.
 """
 
 from __future__ import annotations
@@ -29,6 +30,9 @@ from gpuboost.model.linear import LinearModel, LinearPredictor, zero_filled
 _NARROW_STRIP, _WIDE_STRIP = 46, 256
 _MOST_KEPT_COLUMNS = 1 << 16
 _LEAST_HESSIAN = 1e-100
+_ROUNDING = 1e-13  # of a cross product; curvature below this is not real
+_NEARLY_STRAIGHT = "reg:absoluteerror", "reg:quantileerror", "reg:pseudohubererror"
+_FADING, _LEAST_REACH = 0.85, 1e-3
 
 
 class _Strip(NamedTuple):
@@ -53,9 +57,8 @@ class LinearBooster:
             raise ValueError("max_delta_step with booster='gblinear' is only for count:poisson")
         train, n, k = sets[0], schema.n_features, objective.n_outputs
         self._objective, self._train, self._passes = objective, train, linear_passes(train.backend)
-        start = earlier or LinearModel(
-            objective.base_margin(train), np.zeros(k), np.zeros((k, n)), 0
-        )
+        bias = np.zeros(k) if train.intercept is None else train.intercept
+        start = earlier or LinearModel(objective.base_margin(train), bias, np.zeros((k, n)), 0)
         self._model = self._best = start
         predictor = LinearPredictor(train.backend, start, schema)
         for rows in sets:
@@ -92,6 +95,7 @@ class LinearBooster:
         with np.errstate(all="ignore"):
             for output, own in enumerate(coefficients):
                 self._objective.fill(train, slice(output, output + 1), self._gradients)
+                self._bound_steps(output)
                 bias[output] += self._sweep(own, train.margins[output])
         if not (np.isfinite(bias).all() and np.isfinite(coefficients).all()):
             raise ValueError(
@@ -115,6 +119,23 @@ class LinearBooster:
     def model(self, n_rounds: int) -> LinearModel:
         return self._model if n_rounds == self.n_rounds else self._best
 
+    def _bound_steps(self, output: int) -> None:
+        """Give a loss with little curvature that of a parabola above it: reweighted least squares.
+
+        Rows that are hit exactly would hold the fit still, so errors have a floor, which fades.
+        """
+        objective, train = self._objective, self._train
+        if objective.name not in _NEARLY_STRAIGHT or callable(objective.settings.objective):
+            return
+        errors = abs(train.margins[output] - train.targets_of(slice(output, output + 1))[0])
+        if objective.name == "reg:pseudohubererror":
+            reach = train.backend.xp.hypot(1.0, errors / float(objective.settings.huber_slope))
+        else:
+            floor = (train.mean(errors) or 1.0) * max(_FADING**self.n_rounds, _LEAST_REACH)
+            reach = train.backend.xp.maximum(errors, floor)
+            reach *= 2.0 if objective.name == "reg:quantileerror" else 1.0
+        self._gradients[0, :, 1] = (1.0 if train.weights is None else train.weights) / reach
+
     def _sweep(self, coefficients: np.ndarray, margins: Array) -> float:
         """Update one output's coefficients and margins in place; return its bias's step."""
         backend, settings = self._train.backend, self._objective.settings
@@ -126,21 +147,53 @@ class LinearBooster:
         bias_step = 0.0
         for strip in self._strips:
             products, slopes = self._sums(strip, residuals, hessians)
-            is_first = strip.columns.start == 0
-            if is_first:
-                bias_step = -rate * slopes[-1] / products[-1, -1]
-                slopes += bias_step * products[-1]
-            steps = _coordinate_steps(
-                products, slopes, coefficients[strip.columns], rate, *penalties
-            )
-            coefficients[strip.columns] += steps
+            own, shift = coefficients[strip.columns], 0.0
+            if settings.updater == "centred":
+                steps, shift = self._centred_steps(products, slopes, own, rate, *penalties)
+            else:
+                if strip.columns.start == 0:
+                    shift = -rate * slopes[-1] / products[-1, -1]
+                    slopes += shift * products[-1]
+                steps = _coordinate_steps(products[:-1, :-1], slopes[:-1], own, rate, *penalties)
+            own += steps
             change = self._passes.linear_predict(strip.matrix, backend.to_device(steps[None]))[:, 0]
-            if is_first:
-                change += float(bias_step)
+            if shift:
+                change += float(shift)
+                bias_step += shift
             margins += change
             if strip is not self._strips[-1]:
                 residuals += change
         return bias_step
+
+    def _centred_steps(
+        self,
+        products: np.ndarray,
+        slopes: np.ndarray,
+        coefficients: np.ndarray,
+        rate: float,
+        l1: float,
+        l2: float,
+    ) -> tuple[np.ndarray, float]:
+        """Steps for the columns less their means, and the step of the bias that goes with them."""
+        name, train, mass = self._objective.name, self._train, products[-1, -1]
+        means, squares = products[-1, :-1] / mass, products.diagonal()[:-1]
+        centred = products[:-1, :-1] - np.outer(products[-1, :-1], means)
+        varies = centred.diagonal() > _ROUNDING * squares
+        centred *= np.outer(varies, varies)
+        own_slopes = (slopes[:-1] - slopes[-1] * means) * varies
+        if name.startswith(("binary:", "multi:")) and not (l1 or l2):
+            # Classes that a plane separates would drive coefficients to infinity.
+            prior = centred.diagonal() / mass * (train.total_weight / train.total_rows)
+            centred += np.diag(prior)
+            own_slopes += prior * coefficients
+        if l1 or name not in ("reg:squarederror", *_NEARLY_STRAIGHT):
+            steps = _coordinate_steps(centred, own_slopes, coefficients, rate, l1, l2)
+        else:  # no step overshoots these losses, so all columns can take theirs together
+            centred += np.diag(np.where(varies, _ROUNDING * squares + l2, 1.0))
+            scales = centred.diagonal() ** -0.5
+            wanted = -(own_slopes + l2 * coefficients) * varies * scales
+            steps = rate * scales * np.linalg.solve(centred * np.outer(scales, scales), wanted)
+        return steps, -rate * slopes[-1] / mass - means @ steps
 
     def _sums(
         self, strip: _Strip, residuals: Array, hessians: Array
@@ -174,7 +227,7 @@ def _coordinate_steps(
     """Move each coefficient in turn by `rate` of the way to its best value, stopping at zero."""
     steps = np.zeros(len(slopes))
     values = coefficients.tolist(), products.diagonal().tolist(), slopes.tolist(), products
-    for column, (value, curvature, slope, couplings) in enumerate(zip(*values, strict=False)):
+    for column, (value, curvature, slope, couplings) in enumerate(zip(*values, strict=True)):
         if curvature > 0:
             slope += float(couplings.dot(steps)) + l2 * value
             curvature += l2
@@ -182,4 +235,4 @@ def _coordinate_steps(
                 steps[column] = rate * max(-(slope + l1) / curvature, -value)
             else:
                 steps[column] = rate * min(-(slope - l1) / curvature, -value)
-    return steps[:-1]
+    return steps

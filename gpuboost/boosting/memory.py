@@ -1,4 +1,4 @@
-"""How much GPU memory a fit of trees takes, and where its bins must go for it to have enough."""
+"""How much memory a fit of trees takes, and where its bins must go for it to have enough."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from gpuboost.backends.gpu_sizes import bytes_of
 from gpuboost.backends.structures import Thrift
 from gpuboost.boosting.coarse_bins import COPIES
 from gpuboost.boosting.harvest import buffer_shapes
+from gpuboost.boosting.host_memory import available_bytes
 from gpuboost.boosting.layout import drawn_features, growth_shapes, layout_within
 from gpuboost.boosting.objectives import LOSSES
 from gpuboost.boosting.parameters import Parameters, check_count, given_parameters, with_defaults
@@ -24,6 +25,7 @@ from gpuboost.data.table import BLOCK_BYTES, Table
 _SORTED_METRICS = ("auc", "aucpr")
 _WORDS_TO_SORT = 8  # for each row and output, while such a metric is worked out
 _WORDS_TO_RANK = 8
+_UNCHECKED_BYTES = 32 << 20  # asking the system would slow the smallest fits
 
 
 class RowSet(NamedTuple):
@@ -84,7 +86,9 @@ def estimate_memory(
 
 def thrift_for_task(backend: Backend, task: Task) -> Thrift:
     """How sparing the fit must be with its bins. It is refused if nothing would be enough."""
-    if (free := backend.free_bytes()) == UNLIMITED or task.settings.booster == "gblinear":
+    if (free := backend.free_bytes()) == UNLIMITED:
+        _check_host_memory(task)
+    if free == UNLIMITED or task.settings.booster == "gblinear":
         return Thrift.NONE
     sets, seen = [], set(task.binned)
     for examples in (task.train, *task.evaluations.values()):
@@ -102,6 +106,24 @@ def thrift_for_task(backend: Backend, task: Task) -> Thrift:
             + (" Dataset(paged=True) leaves its bins on the host." if task.binned else "")
         )
     return _least_thrift(job, free)
+
+
+def _check_host_memory(task: Task) -> None:
+    """Refuse a fit on the CPU if even the arrays that it is sure to fill would not fit."""
+    train, n_outputs = task.train.table, task.n_outputs
+    scored = [own.table for own in task.evaluations.values()]
+    all_rows = train.n_rows + sum(own.n_rows for own in scored)
+    needed = 8 * n_outputs * (all_rows + max((own.n_rows for own in scored), default=0))
+    needed += 16 * train.n_rows  # gradients
+    if task.settings.booster != "gblinear":
+        unbinned = {own for own in (train, *scored) if not own.sparse and own not in task.binned}
+        needed += 8 * train.n_rows + sum(own.n_rows * own.n_features for own in unbinned)
+    if needed > _UNCHECKED_BYTES and needed > (free := available_bytes()):
+        raise MemoryError(
+            f"This fit needs at least {_megabytes(needed)} of memory for {all_rows:,} rows, "
+            f"{train.n_features:,} columns and {n_outputs:,} classes or targets, but only "
+            f"{_megabytes(free)} is available. Use fewer, or spread the rows with gpuboost.dask."
+        )
 
 
 def thrift_for_table(backend: Backend, schema: Schema, table: Table, max_bin: int | None) -> Thrift:

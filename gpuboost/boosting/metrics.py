@@ -102,6 +102,17 @@ def _tweedie(mean: Number, target: Number, power: Number) -> Number:
     return powered * (mean / (2.0 - power) - target / (1.0 - power))
 
 
+@formula
+def _poisson_deviance(mean: Number, target: Number, unused: Number) -> Number:
+    return 2.0 * (target * log(where(target > 0.0, target / mean, 1.0)) - target + mean)
+
+
+@formula
+def _tweedie_deviance(mean: Number, target: Number, power: Number) -> Number:
+    least = where(target > 0.0, _tweedie(where(target > 0.0, target, 1.0), target, power), 0.0)
+    return 2.0 * (_tweedie(mean, target, power) - least)
+
+
 class _Pointwise(NamedTuple):
     loss: Formula
     parameter: str | float = 0.0  # a setting's name, or a number; "@x" after the name replaces it
@@ -118,9 +129,11 @@ _POINTWISE = {
     "logloss": _Pointwise(_log_loss),
     "error": _Pointwise(_mistake, 0.5),
     "poisson-nloglik": _Pointwise(_poisson),
+    "poisson-deviance": _Pointwise(_poisson_deviance),
     "gamma-nloglik": _Pointwise(_gamma),
     "gamma-deviance": _Pointwise(_gamma_deviance),
     "tweedie-nloglik": _Pointwise(_tweedie, "tweedie_variance_power"),
+    "tweedie-deviance": _Pointwise(_tweedie_deviance, "tweedie_variance_power"),
 }
 
 
@@ -178,7 +191,7 @@ def _query_metric(name: str, base: str, objective: Objective) -> Metric:
 
 def _pointwise_metric(name: str, base: str, objective: Objective) -> Metric:
     kind, value = _POINTWISE[base], _parameter_of(name, base, objective)
-    if base == "tweedie-nloglik":
+    if base.startswith("tweedie-"):
         if not 1 < value < 2:
             raise ValueError(f"eval_metric {name!r} needs a power above 1 and below 2")
         name = f"{base}@{value:g}" if name == base else name

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from gpuboost.backends import Array, placed_like
 from gpuboost.backends.arrays import as_floats, count_true, value_range
 from gpuboost.backends.hashing import mix
-from gpuboost.backends.portable import Formula, Number, exp, formula, log
+from gpuboost.backends.portable import Formula, Number, exp, formula, log, where
 from gpuboost.backends.structures import Bins, Derivatives, Growth
 from gpuboost.boosting import derivatives
 from gpuboost.boosting.links import margin_of, quantile_link, sorted_places
@@ -20,6 +20,7 @@ from gpuboost.boosting.parameters import Parameters
 from gpuboost.boosting.quantiles import LeafRefitter, read_alphas, target_quantiles
 from gpuboost.boosting.ranking import check_grades, plan_pairs
 from gpuboost.boosting.rows import Rows
+from gpuboost.data.names import by_label, listed
 
 LARGEST_TARGET = 1e60  # its square, times any sum of weights, is still a float
 _TIE_STREAM = 2**63 + 2  # beyond any tree's number, so that it shares no draws with trees
@@ -88,14 +89,21 @@ class Objective:
             )
 
     def base_margin(self, rows: Rows) -> np.ndarray:
-        """(outputs,): the margins before any tree."""
+        """(outputs,): the margins before any tree. Rows with offsets start from those alone."""
+        if rows.examples.base_margin is not None:
+            return np.zeros(self.n_outputs)
         given = self.given_base_margin()
-        return self._best_constant(rows) if given is None else given
+        return self.best_constant(rows) if given is None else given
 
     def given_base_margin(self) -> np.ndarray | None:
         if self.settings.base_score is None:
             return None
-        scores = np.asarray(self.settings.base_score, np.float64).ravel()
+        labelled = by_label(self.settings.base_score)
+        if isinstance(labelled, Mapping) and list(labelled) != list(range(len(labelled))):
+            raise ValueError(
+                "base_score goes by position. Pass a list, in the order of the outputs."
+            )
+        scores = np.asarray(listed(labelled), np.float64).ravel()
         upper = 1 if self.link == "logistic" else np.inf
         lower = 0 if self.link in ("logistic", "exp") else -np.inf
         if (
@@ -109,7 +117,7 @@ class Objective:
         scores = np.resize(scores, self.n_outputs)
         return scores if self.link == "softmax" else margin_of(self.link, scores)
 
-    def _best_constant(self, rows: Rows) -> np.ndarray:
+    def best_constant(self, rows: Rows) -> np.ndarray:
         means = np.array([rows.mean(target) for target in rows.targets])
         if self.link == "logistic" and (extra := self.settings.scale_pos_weight - 1):
             positive = extra * np.array([rows.mean((target == 1) * 1.0) for target in rows.targets])
@@ -151,7 +159,7 @@ class Softmax(Objective):
         several.has_formula = count == 1  # each model has its own normaliser
         return several
 
-    def _best_constant(self, rows: Rows) -> np.ndarray:
+    def best_constant(self, rows: Rows) -> np.ndarray:
         shares = [rows.mean((rows.targets[0] == label) * 1.0) for label in range(self.n_outputs)]
         margins = margin_of(self.link, np.array(shares))
         return margins - sum(margins.tolist()) / len(margins)
@@ -174,22 +182,21 @@ class Softmax(Objective):
 
 
 class PseudoHuber(Objective):
-    def _best_constant(self, rows: Rows) -> np.ndarray:
+    def best_constant(self, rows: Rows) -> np.ndarray:
         return target_quantiles(rows, np.full(self.n_outputs, 0.5))
 
 
 @formula
 def _log_of_one_more(value: Number, target: Number, unused: Number) -> Number:
-    return log(value + 1.0)
+    return where(abs(value) < 1e-6, value, log(value + 1.0))
 
 
 class SquaredLog(Objective):
-    def _best_constant(self, rows: Rows) -> np.ndarray:
-        """One Newton step from 0. Above a target the loss curves down, and steps overshoot."""
+    def best_constant(self, rows: Rows) -> np.ndarray:
         means = np.array(
             [rows.mean_of(_log_of_one_more, own[None], np.zeros(1)) for own in rows.targets]
         )
-        return np.where(means > 0, means / (1 + abs(means)), exp(means) - 1)
+        return margin_of(self.link, np.where(abs(means) < 1e-6, means, exp(means) - 1))
 
 
 class Quantile(Objective):
@@ -203,7 +210,7 @@ class Quantile(Objective):
             self.link = quantile_link(self.parameters)
         self._refitter: LeafRefitter | None = None
 
-    def _best_constant(self, rows: Rows) -> np.ndarray:
+    def best_constant(self, rows: Rows) -> np.ndarray:
         return target_quantiles(rows, self.parameters)
 
     def refit_leaves(
@@ -227,7 +234,7 @@ class LambdaMART(Objective):
         if self.name == "rank:ndcg":
             check_grades(targets, self.settings.ndcg_exp_gain, name)
 
-    def _best_constant(self, rows: Rows) -> np.ndarray:
+    def best_constant(self, rows: Rows) -> np.ndarray:
         return np.zeros(1)
 
     def start(self, rows: Rows) -> None:
@@ -250,7 +257,7 @@ class Custom(Objective):
     def check_targets(self, targets: Array, name: str) -> None:
         return None
 
-    def _best_constant(self, rows: Rows) -> np.ndarray:
+    def best_constant(self, rows: Rows) -> np.ndarray:
         return np.full(self.n_outputs, 0.0 if self.link == "logistic" else 0.5)
 
     def start_round(self, rows: Rows, number: int) -> None:
@@ -306,11 +313,18 @@ def check_link(name: str, link: str, n_outputs: int) -> None:
     """Refuse a model file's link if its objective could not have given it."""
     if name == "reg:quantileerror" and link != "identity":
         sorted_places(link, n_outputs)
-    elif link != LOSSES[name].link:
+    elif link != LOSSES[name].link and (name, link) != ("reg:squaredlogerror", "exp"):
         raise ValueError(f"{name} cannot have the link {link!r}")
 
 
-def make_objective(name: str, n_outputs: int, settings: Parameters) -> Objective:
+def make_objective(
+    name: str, n_outputs: int, settings: Parameters, on_logs: bool = False
+) -> Objective:
+    """`on_logs` is for reg:squaredlogerror, whose margins are then logarithms of predictions."""
     if callable(settings.objective):
         return Custom(name, n_outputs, settings)
-    return _KINDS.get(name, Objective)(name, n_outputs, settings)
+    objective = _KINDS.get(name, Objective)(name, n_outputs, settings)
+    if on_logs:
+        objective.loss = objective.loss._replace(derivatives=derivatives.squared_log_error_of_exp)
+        objective.link = "exp"
+    return objective

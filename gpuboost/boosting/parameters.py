@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import wraps
 from numbers import Integral, Real
@@ -13,6 +13,7 @@ import numpy as np
 
 from gpuboost.backends.arrays import host_value
 from gpuboost.data.cuts import MOST_BINS
+from gpuboost.data.names import by_label, listed
 
 _Kind = TypeVar("_Kind")
 
@@ -62,7 +63,10 @@ _GENERATOR = Rule(
 _SEED = _either(_whole(-(2**63), 2**64 - 1), _GENERATOR)
 _FEATURE_TYPES = Rule(
     "a list with 'c', or else 'q', 'float', 'int' or 'i', for each column",
-    lambda x: np.ndim(x) == 1 and all(kind in ("c", "q", "float", "int", "i") for kind in x),
+    lambda x: (
+        (isinstance(x, Mapping) or np.ndim(x) == 1)
+        and all(kind in ("c", "q", "float", "int", "i") for kind in listed(x))
+    ),
 )
 _NO_FEATURE_WEIGHTS = Rule(
     "left unset (columns are sampled evenly; drop or repeat columns of X instead)", lambda x: False
@@ -87,6 +91,7 @@ CHOOSABLE = {
     "subsample": float,
     "colsample_bynode": float,
     "cuts_per_tree": int,
+    "huber_slope": float,
 }
 
 
@@ -147,7 +152,7 @@ class Parameters:
     one_drop: Any = _unset(False, _FLAG)
     sample_type: Any = _unset("uniform", _one_of("uniform", "weighted"))
     normalize_type: Any = _unset("tree", _one_of("tree", "forest"))
-    updater: Any = _unset("coord_descent", _one_of("coord_descent", "shotgun"))
+    updater: Any = _unset("coord_descent", _one_of("coord_descent", "shotgun", "centred"))
     feature_selector: Any = _unset("cyclic", _one_of("cyclic"))
 
     scale_pos_weight: Any = _unset(1.0, _POSITIVE)
@@ -237,9 +242,13 @@ def with_defaults(given: dict[str, Any]) -> Parameters:
         defaults["max_delta_step"] = 0.7
     if given.get("booster") == "gblinear":
         defaults |= {"learning_rate": 0.5, "reg_lambda": 0.0}
+    elif given.get("objective") in ("reg:gamma", "reg:logistic"):
+        defaults["max_delta_step"] = 4.0  # Newton's step grows with a ratio, and not its log
     settings = Parameters(**defaults | given)
-    if settings.feature_types is not None:
-        settings.categorical_features = [kind == "c" for kind in settings.feature_types]
+    if isinstance(types := by_label(settings.feature_types), Mapping):
+        settings.categorical_features = {key: kind == "c" for key, kind in types.items()}
+    elif types is not None:
+        settings.categorical_features = [kind == "c" for kind in types]
     if _GENERATOR.accepts(settings.random_state):
         settings.random_state = int.from_bytes(settings.random_state.bytes(8), "little")
     return settings

@@ -11,6 +11,7 @@ from gpuboost.backends.records import TREE
 from gpuboost.backends.selection import Selection
 from gpuboost.backends.structures import Bins, Growth, Trees
 from gpuboost.boosting.rows import Rows
+from gpuboost.data.names import listed
 
 _MOST_BYTE_GROUPS = 1 << 14  # 64 MB of counters
 _FEW_GROUPS, _ROWS_PER_BYTE_GROUP = 256, 64
@@ -18,7 +19,7 @@ _FEW_GROUPS, _ROWS_PER_BYTE_GROUP = 256, 64
 
 def read_alphas(given: Any) -> np.ndarray:
     """`quantile_alpha` as an array."""
-    alphas = np.atleast_1d(np.asarray(given, object))
+    alphas = np.atleast_1d(np.asarray(listed(given), object))
     if alphas.ndim > 1 or not len(alphas) or not all(map(_is_alpha, alphas)):
         raise ValueError(
             f"quantile_alpha must be a number from 0 to 1, or a list of them, not {given!r}"

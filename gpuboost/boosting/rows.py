@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -22,6 +23,7 @@ class Rows:
 
     margins: Array  # (outputs, rows); the booster sets them and keeps them current
     held_out: Array = None  # (outputs, rows) bool: rows that an output's trees do not learn from
+    intercept: np.ndarray | None = None  # (outputs,) beside offsets, for the first trees to hold
     thrift = Thrift.NONE  # for bins that are learned from these rows
 
     def __init__(self, backend: Backend, examples: Examples, cluster: Cluster) -> None:
@@ -39,6 +41,13 @@ class Rows:
         self.all_count = with_weight == self.n_rows
         self.total_rows: int = sum(cluster.gather(with_weight))
         self.total_weight: float = self.total_rows if weights is None else self.total(weights)
+
+    def with_values(self, targets: Array, weights: Array = None) -> Rows:
+        """The same rows with other targets, and perhaps other weights."""
+        weights = self.weights if weights is None else weights
+        return Rows(
+            self.backend, replace(self.examples, targets=targets, weights=weights), self.cluster
+        )
 
     @cached_property
     def weight_unit(self) -> float:

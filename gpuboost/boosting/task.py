@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from gpuboost.backends import Array
+from gpuboost.backends.arrays import value_range
 from gpuboost.boosting.boosters import BOOSTERS, Model
 from gpuboost.boosting.constraints import interaction_groups, monotone_directions
 from gpuboost.boosting.metrics import make_metrics
-from gpuboost.boosting.objectives import make_objective
+from gpuboost.boosting.objectives import Objective, make_objective
 from gpuboost.boosting.parameters import Parameters
 from gpuboost.boosting.scoreboard import Log
 from gpuboost.boosting.stopping import Best, stopping_rule
@@ -56,19 +57,49 @@ class Task:
     cluster: Cluster = ALONE
     automatic: bool = False  # whether settings that are not `given` are chosen from the data
     given: frozenset[str] = frozenset()
+    validates: bool = False  # whether the last evaluation set was given in order to stop the fit
+    on_logs: bool = False  # see `make_objective`
     restore: Callable[[Any], Any] = lambda model: model  # to the user's columns, from stand-ins
+
+    def make_objective(self, settings: Parameters | None = None) -> Objective:
+        return make_objective(
+            self.objective, self.n_outputs, settings or self.settings, self.on_logs
+        )
+
+
+def suits_logs(task: Task) -> bool:
+    """Whether reg:squaredlogerror can add its trees up as logarithms.
+
+    A sum of trees in the target's own unit cannot follow one that spans orders of magnitude. But
+    offsets and negative targets are in that unit.
+    """
+    settings, train = task.settings, task.train
+    if task.objective != "reg:squaredlogerror" or callable(settings.objective):
+        return False
+    if task.earlier:
+        return task.earlier.link == "exp"
+    if train.base_margin is not None:
+        return False
+    start = task.make_objective().given_base_margin()
+    lowest = value_range(train.targets)[0] if train.targets.size else 0.0
+    return min(task.cluster.gather(lowest)) >= 0 and (start is None or start.min() > 0)
 
 
 def check_task(task: Task) -> None:
     settings = task.settings
-    objective = make_objective(task.objective, task.n_outputs, settings)
+    objective = task.make_objective()
     objective.given_base_margin()
     make_metrics(objective)
     if stopping_rule(settings) and not task.evaluations:
         raise ValueError(
             "early_stopping_rounds and EarlyStopping need eval_set, X_val or validation_fraction"
         )
-    monotone_directions(settings.monotone_constraints, task.schema)
+    directions = monotone_directions(settings.monotone_constraints, task.schema)
+    if objective.link == "softmax" and directions.any():
+        raise ValueError(
+            f"monotone_constraints cannot hold for the probabilities of {objective.name}, which "
+            "add up to 1. Fit one class against the rest, with the default objective."
+        )
     interaction_groups(settings.interaction_constraints, task.schema)
     if settings.scale_pos_weight != 1 and objective.loss.parameter != "scale_pos_weight":
         raise ValueError(
@@ -91,6 +122,12 @@ def check_task(task: Task) -> None:
             )
         objective.check_targets(examples.targets, name)
         check_margin(examples.base_margin, objective.n_outputs)
+    for name, examples in task.evaluations.items():
+        if examples.base_margin is None and task.train.base_margin is not None:
+            raise ValueError(
+                f"The training rows have a base_margin, but those of {name} have none, so its "
+                "scores would be wrong. Pass base_margin_eval_set, or base_margin_val for X_val."
+            )
 
 
 def check_margin(base_margin: Array, n_outputs: int) -> None:

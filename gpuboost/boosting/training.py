@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -19,10 +18,10 @@ from gpuboost.boosting.applicability import choosable_values
 from gpuboost.boosting.boosters import BOOSTERS, Model
 from gpuboost.boosting.loop import Watch, boost
 from gpuboost.boosting.memory import thrift_for_task
-from gpuboost.boosting.objectives import make_objective
-from gpuboost.boosting.parameters import Parameters
+from gpuboost.boosting.penalties import scale_penalties
 from gpuboost.boosting.rows import Rows
 from gpuboost.boosting.scoreboard import Scoreboard, copy_of
+from gpuboost.boosting.starting import intercept_of
 from gpuboost.boosting.stopping import Best
 from gpuboost.boosting.task import Outcome, Task, Unfinished, check_task
 from gpuboost.callback import TrainingCheckPoint
@@ -54,23 +53,26 @@ class Training:
 
     def __init__(self, backend: Backend, task: Task) -> None:
         self.settings, self.cluster = copy.copy(task.settings), task.cluster
-        self._objective = make_objective(task.objective, task.n_outputs, self.settings)
+        self._objective = task.make_objective(self.settings)
         self._device = backend.device_name()
         check_task(task)
-        self._restore, self._params = task.restore, choosable_values(task.settings)
         thrift = thrift_for_task(backend, task)
         sets = [
             Rows(backend, own, task.cluster) for own in (task.train, *task.evaluations.values())
         ]
         sets[0].thrift = thrift
-        if not chooses(task) or task.given & {"min_child_weight", "reg_lambda"}:
-            _warn_of_light_weights(sets[0], self.settings)
+        sets[0].intercept = intercept_of(self._objective, sets[0], chooses(task))
+        scale_penalties(self._objective, sets[0], task.given, chooses(task))
+        self._restore, self._params = task.restore, choosable_values(self.settings)
         self._scoreboard = Scoreboard(
             self._objective, dict(zip(task.evaluations, sets[1:], strict=True))
         )
         earlier = task.earlier
+        start = earlier and earlier.model
+        if start and start.n_rounds:
+            sets[0].intercept = None
         self._booster = BOOSTERS[self.settings.booster][0](
-            self._objective, task.schema, sets, earlier and earlier.model, task.binned
+            self._objective, task.schema, sets, start, task.binned
         )
         self.first_round = self._booster.n_rounds
         self._earlier_best: Model | None = None
@@ -136,14 +138,3 @@ def _checksum(examples: Examples, cluster: Cluster) -> int:
             values = to_host(part).astype(np.float64)
             total += int(mix(values[values == values].view(np.uint64), np.zeros(1, int)).sum())
     return sum(cluster.gather(total)) % 2**52
-
-
-def _warn_of_light_weights(train: Rows, settings: Parameters) -> None:
-    if train.weights is not None and train.total_weight < min(
-        train.total_rows / 4, 20 * max(settings.min_child_weight, settings.reg_lambda)
-    ):
-        warnings.warn(
-            f"sample_weight sums to only {train.total_weight:.3g}, so min_child_weight and "
-            "reg_lambda leave little to learn. Scale the weights to average about 1.",
-            stacklevel=6,
-        )

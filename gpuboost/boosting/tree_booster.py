@@ -16,13 +16,13 @@ from gpuboost.boosting.layout import allocate_growth, first_trees, plan_layout
 from gpuboost.boosting.objectives import Objective
 from gpuboost.boosting.parameters import Parameters
 from gpuboost.boosting.rows import Rows
+from gpuboost.boosting.starting import start_margins
 from gpuboost.cluster import Cluster
 from gpuboost.data.binning import BinnedTable, bin_tables
 from gpuboost.data.examples import Examples
 from gpuboost.data.schema import Schema
 from gpuboost.data.table import Table
 from gpuboost.model.forest import Forest
-from gpuboost.model.prediction import Predictor
 
 
 class TreeBooster:
@@ -84,6 +84,8 @@ class TreeBooster:
                 self._make_gradients(self.n_rounds, outputs, growth, None)
             n_nodes = grow(train, turn, self._layout, growth._replace(scratch=scratch))
             objective.refit_leaves(train, outputs, self._bins[0], growth, n_nodes)
+            if train.intercept is not None and not self.n_rounds:
+                self._take_in_intercept(outputs, growth)
             self._keep(growth, n_nodes)
             for rows, bins in zip(self._sets, self._bins, strict=True):
                 if rows is train and self._looks_ahead:  # one pass over the rows then serves both
@@ -92,6 +94,13 @@ class TreeBooster:
                 else:
                     train.backend.add_trees(bins, trees, rows.margins[outputs])
         self.n_rounds += 1
+
+    def _take_in_intercept(self, outputs: slice, growth: Growth) -> None:
+        """Move it from the margins to the first trees' leaves, since offsets replace the base."""
+        train = self._sets[0]
+        assert train.intercept is not None
+        growth.values[...] += train.backend.to_device(train.intercept[outputs, None])
+        train.margins[outputs] = train.backend.to_device(train.examples.base_margin[outputs])
 
     def _make_gradients(
         self, number: int, outputs: slice, growth: Growth, finished: Trees | None
@@ -144,14 +153,3 @@ def bin_sets(
     binner = binned[train.table].binner
     ready = {table: own for table, own in binned.items() if own.binner is binner}
     return {own: ready.get(own) or BinnedTable(binner, binner.table(own)) for own in tables}
-
-
-def start_margins(rows: Rows, forest: Forest, schema: Schema) -> None:
-    backend, given = rows.backend, rows.examples.base_margin
-    if forest.n_trees:
-        rows.margins = Predictor(backend, forest, schema).margins(rows.examples.table, given)
-    else:
-        rows.margins = backend.xp.empty((forest.n_outputs, rows.n_rows))
-        rows.margins[...] = backend.to_device(
-            forest.base_margin[:, None] if given is None else given
-        )

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuboost.backends.arrays import as_floats
 from gpuboost.cluster import Cluster
 from gpuboost.data.batches import Share
 from gpuboost.data.columns import beside
@@ -47,6 +48,7 @@ def fit_linear(model: Any, cluster: Cluster, holding: Sequence[dict[str, Any]]) 
     weights = shared_weights(share, arguments.get("sample_weight"), "sample_weight")
     matrix = in_callers_units(schema, table.take(ALL))
     with beside(matrix):  # the solvers work in the precision of X, which must be the same for all
-        matrix = matrix.astype(np.result_type(*cluster.gather(matrix.dtype)), copy=False)
+        common = np.result_type(*cluster.gather(matrix.dtype))
+        matrix = matrix.astype(common, copy=False) if table.sparse else as_floats(matrix, common)
     limits = model._checked_limits()
     return model._fit_rows(schema, matrix, targets, weights, limits, cluster=cluster)

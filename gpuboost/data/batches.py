@@ -88,7 +88,7 @@ class Pieces:
             column = joined_numbers(list(chain(*self.cluster.gather(parts))))
             origin = origin_of(column, schema.describe(position), schema.missing)
             encodings[position] = replace(encodings[position], origin=origin)
-        return Schema(schema.n_features, schema.names, encodings, schema.missing, schema.numbered)
+        return schema.with_encodings(encodings)
 
 
 class Share(Pieces):

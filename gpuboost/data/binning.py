@@ -138,11 +138,16 @@ class BinnedTable(NamedTuple):
     binner: Binner
     bins: Bins
 
-    def rows(self, rows: Array) -> BinnedTable:
+    def rows(self, rows: Array, thrift: Thrift) -> BinnedTable:
         """Some rows of dense training bins."""
         backend, bins = self.binner.backend, self.bins
         assert isinstance(bins, DenseBins)
         rows = backend.to_device(rows)
+        if thrift is not Thrift.NONE:  # which only a GPU needs
+            taken = backend.empty_bins(bins.offsets, bins.groups.dtype, len(rows), True, thrift)
+            for group, own in zip(bins.groups, taken.groups, strict=True):
+                own[...] = group[rows]
+            return BinnedTable(Binner(backend, self.binner.host, thrift), taken)
         groups, columns = (None if own is None else own.take(rows, axis=1) for own in bins[1:])
         return BinnedTable(self.binner, DenseBins(bins.offsets, groups, columns))
 

@@ -10,23 +10,33 @@ import numpy as np
 from gpuboost.backends import Array, Backend, is_on_gpu, to_host
 from gpuboost.data.table import Subset, Table
 
+_LEAST_SHARE = 0.25  # fewer rows are quicker to gather on the host
+
 
 def dense_blocks(backend: Backend, tables: Sequence[Table]) -> Iterator[tuple[int, int, Array]]:
     """Each block of the dense ones, with its table's number and its first row.
 
-    Where a GPU has chosen rows of a host table, that table is sent whole, and once for all of them.
+    Where a GPU has chosen many rows of a host table, that is sent whole, and once for all of them.
     """
-    chosen: dict[Table, dict[int, Array]] = defaultdict(dict)
+    chosen: dict[Table, dict[int, Subset]] = defaultdict(dict)
     for number, table in enumerate(tables):
         if table.sparse:
             continue
         if isinstance(table, Subset) and is_on_gpu(table.rows) and not table.on_gpu:
-            chosen[table.parent][number] = backend.to_device(table.rows)
+            chosen[table.parent][number] = table
         else:
-            for first_row, block in backend.resident_blocks(table.blocks()):
-                yield number, first_row, block
+            yield from _own_rows(backend, number, table)
     for parent, subsets in chosen.items():
-        yield from _chosen_rows(backend, parent, subsets)
+        if sum(own.n_rows for own in subsets.values()) >= _LEAST_SHARE * parent.n_rows:
+            rows = {number: backend.to_device(own.rows) for number, own in subsets.items()}
+            yield from _chosen_rows(backend, parent, rows)
+        else:
+            for number, table in subsets.items():
+                yield from _own_rows(backend, number, table)
+
+
+def _own_rows(backend: Backend, number: int, table: Table) -> Iterator[tuple[int, int, Array]]:
+    return ((number, first, block) for first, block in backend.resident_blocks(table.blocks()))
 
 
 def _chosen_rows(

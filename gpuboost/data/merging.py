@@ -39,7 +39,7 @@ def merged_schema(schemas: Sequence[Schema]) -> Schema:
         for position, own in sorted(found.items())
     }
     special = {position: own for position, own in encodings.items() if own != NUMBER}
-    return Schema(first.n_features, first.names, special, first.missing, first.numbered)
+    return first.with_encodings(special)
 
 
 def merged_encoding(encodings: Sequence[Encoding], name: str) -> Encoding:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from collections import Counter
+from collections.abc import Iterable, Mapping
+from itertools import compress
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -46,32 +49,67 @@ def match_columns(
     return None
 
 
-def declared_positions(features: Any, names: list[str] | None, n_features: int) -> set[int]:
+def by_label(value: Any) -> Any:
+    """A pandas Series as a dict by its index. Anything else is left as it is."""
+    is_series = isinstance(value, getattr(sys.modules.get("pandas"), "Series", ()))
+    return dict(value.items()) if is_series else value
+
+
+def listed(value: Any) -> Any:
+    """The values of a dict, where only their order counts."""
+    return list(value.values()) if isinstance(value, Mapping) else value
+
+
+class Labels(NamedTuple):
+    """What parameters may call a table's columns."""
+
+    n_columns: int
+    names: list[str] | None
+    has_integers: bool  # some of the names were integers
+
+    def positions(self, parameter: str, keys: Iterable[Any]) -> list[int]:
+        """Integers are labels if the table has any of them as a label, and otherwise positions."""
+        keys, place = list(keys), {name: position for position, name in enumerate(self.names or ())}
+        numbers = [key for key in keys if _is_integer(key)]
+        as_labels = self.has_integers and any(str(key) in place for key in numbers)
+        found = []
+        for key in keys:
+            if _is_integer(key) and not as_labels:
+                found.append(int(key) if 0 <= key < self.n_columns else None)
+            else:
+                found.append(place.get(str(key)))
+            if found[-1] is None:
+                ways = (
+                    "labels"
+                    if as_labels
+                    else f"{'names or ' * bool(place)}positions from 0 to {self.n_columns - 1}"
+                )
+                raise ValueError(
+                    f"{parameter} names {shown(key)}, which is not a column of X. Give {ways}."
+                )
+        return cast(list[int], found)
+
+
+def _is_integer(key: Any) -> bool:
+    return isinstance(key, Integral) and not isinstance(key, bool)
+
+
+def declared_positions(features: Any, labels: Labels) -> set[int]:
+    """The columns that `categorical_features` marks."""
     if features is None or (isinstance(features, str) and features == "from_dtype"):
         return set()
-    features = host_value(features)
-    features = (
-        list(features) if np.iterable(features) and not isinstance(features, str) else [features]
-    )
-    if features and all(isinstance(feature, (bool, np.bool_)) for feature in features):
-        if len(features) != n_features:
-            raise ValueError(
-                f"categorical_features is a mask of {len(features)}, but X has {n_features} columns"
-            )
-        return set(np.flatnonzero(features).tolist())
-    place = {name: position for position, name in enumerate(names or ())}
-    positions = set()
-    for feature in features:
-        if isinstance(feature, str) and feature in place:
-            positions.add(place[feature])
-        elif isinstance(feature, Integral) and 0 <= int(feature) < n_features:
-            positions.add(int(feature))
-        else:
-            raise ValueError(
-                f"categorical_features holds {shown(feature)}, which is not a column of X. "
-                f"Give {'names or ' if names else ''}positions from 0 to {n_features - 1}."
-            )
-    return positions
+    features = by_label(host_value(features))
+    is_one = isinstance(features, str) or not np.iterable(features)
+    values = [features] if is_one else list(listed(features))
+    if not (values and all(isinstance(value, (bool, np.bool_)) for value in values)):
+        return set(labels.positions("categorical_features", values))
+    if isinstance(features, Mapping):
+        return set(compress(labels.positions("categorical_features", features), values))
+    if len(values) != labels.n_columns:
+        raise ValueError(
+            f"categorical_features is a mask of {len(values)} for {labels.n_columns} columns of X"
+        )
+    return set(np.flatnonzero(values).tolist())
 
 
 def describe(names: list[str] | None, position: int) -> str:

@@ -26,6 +26,7 @@ from gpuboost.data.encoding import (
 )
 from gpuboost.data.frames import FEW_ROWS, Frame
 from gpuboost.data.names import (
+    Labels,
     declared_positions,
     describe,
     is_numbered,
@@ -63,11 +64,13 @@ class Schema:
         missing: Level = NAN,
         numbered: bool = False,
         dense_only: bool = False,
+        integer_labels: bool = False,
     ) -> None:
         self.n_features, self.names, self.missing = n_features, names, missing
         self.encodings = encodings or {}  # by position; plain numbers need none
         self.numbered = numbered  # whether the columns had pandas' default labels 0, 1, 2...
         self.dense_only = dense_only  # from XGBoost, which reads sparse tables otherwise
+        self.labels = Labels(n_features, names, integer_labels)
         self._recoded = [j for j, encoding in self.encodings.items() if encoding.kind != "empty"]
         self._plain = not self._recoded and missing != missing
 
@@ -82,6 +85,10 @@ class Schema:
         origins = np.zeros(self.n_features)
         origins[list(self.encodings)] = [encoding.origin for encoding in self.encodings.values()]
         return origins
+
+    def with_encodings(self, encodings: dict[int, Encoding]) -> Schema:
+        flags = self.numbered, self.dense_only, self.labels.has_integers
+        return Schema(self.n_features, self.names, encodings, self.missing, *flags)
 
     def encoding(self, position: int) -> Encoding:
         return self.encodings.get(position, NUMBER)
@@ -176,13 +183,14 @@ class Schema:
 
     def to_dict(self) -> dict[str, Any]:
         columns = [{"position": j, **self.encodings[j].to_dict()} for j in sorted(self.encodings)]
+        flags = {"dense_only": self.dense_only, "integer_labels": self.labels.has_integers}
         return {
             "n_features": self.n_features,
             "names": self.names,
             "numbered": self.numbered,
             "missing": None if self.missing != self.missing else level_to_json(self.missing),
             "columns": columns,
-        } | ({"dense_only": True} if self.dense_only else {})
+        } | {name: True for name, flag in flags.items() if flag}
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Schema:
@@ -202,7 +210,11 @@ class Schema:
                 raise ValueError(f"the column position {shown(position)} is repeated or not valid")
             encodings[position] = Encoding.from_dict(column, describe(names, position))
         missing = NAN if data["missing"] is None else level_from_json(data["missing"])
-        flags = bool(data["numbered"]), bool(data.get("dense_only"))
+        flags = (
+            bool(data["numbered"]),
+            bool(data.get("dense_only")),
+            bool(data.get("integer_labels")),
+        )
         return cls(n_features, names, encodings, missing, *flags)
 
 
@@ -226,7 +238,9 @@ def learn_schema(
     names = None if frame.labels is None or numbered else list(map(str, frame.labels))
     if names:
         refuse_repeats(names, names)
-    declared = declared_positions(categorical_features, names, frame.n_columns)
+    integers = bool(names) and any(type(label) is int for label in frame.labels or ())
+    plain = Schema(frame.n_columns, names, None, missing, numbered, integer_labels=integers)
+    declared = declared_positions(categorical_features, plain.labels)
 
     def learn(position: int, column: Any) -> tuple[Encoding, Any]:
         name = describe(names, position)
@@ -234,7 +248,7 @@ def learn_schema(
 
     def schema_of(encodings: dict[int, Encoding]) -> Schema:
         special = {j: encoding for j, encoding in encodings.items() if encoding != NUMBER}
-        return Schema(frame.n_columns, names, special, missing, numbered)
+        return plain.with_encodings(special)
 
     view = frame.view()
     if issparse(view):

@@ -12,12 +12,14 @@ from gpuboost.data.batches import table_of
 from gpuboost.data.binning import BinnedTable
 from gpuboost.data.dataset import Dataset
 from gpuboost.data.examples import Examples
+from gpuboost.data.frames import as_frame
 from gpuboost.data.names import declared_positions
 from gpuboost.data.schema import Schema
 from gpuboost.data.table import Table
 from gpuboost.data.targets import numeric_targets, plain_numbers
 from gpuboost.data.values import level_of
 
+VALIDATION = "X_val: "
 _ROWS_WORTH_SENDING = 1 << 17  # the host reads fewer in about the time of the GPU's waits
 
 
@@ -66,10 +68,21 @@ def evaluation_sets(eval_set: Any, validation: Given, **lists: Sequence[Any] | N
         for number, (X, y) in enumerate(items)
     ]
     if validation.X is not None:
-        sets.append(validation._replace(place="X_val: "))
+        sets.append(validation._replace(place=VALIDATION))
     elif any(part is not None for part in validation[:-1]):
         raise ValueError("y_val, and the other arguments that end in _val, need X_val")
     return sets
+
+
+def check_same_columns(train: Given, other: Given) -> None:
+    """Columns of `y` and of offsets go by position, so another order would score the wrong ones."""
+    for name in ("y", "base_margin"):
+        parts = getattr(train, name), getattr(other, name)
+        if not all(hasattr(part, "columns") for part in parts):
+            continue
+        ours, theirs = (getattr(as_frame(part), "labels", None) for part in parts)
+        if ours and theirs and ours != theirs and set(ours) == set(theirs):
+            raise ValueError(f"{other.place}{name} has the columns {theirs}. Order them as {ours}.")
 
 
 def read_table(schema: Schema, X: Any) -> Table:
@@ -136,9 +149,7 @@ def parameters_of_dataset(dataset: Dataset, given: dict[str, Any]) -> dict[str, 
 
 def check_schema(schema: Schema, settings: Parameters, source: str) -> None:
     """Refuse parameters that would read columns otherwise than `source` already has."""
-    for column in declared_positions(
-        settings.categorical_features, schema.names, schema.n_features
-    ):
+    for column in declared_positions(settings.categorical_features, schema.labels):
         if schema.encoding(column).kind not in ("category", "empty"):
             raise ValueError(
                 f"categorical_features names {schema.describe(column)}, which {source} "

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import time
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
+import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from gpuboost import backends
@@ -17,6 +19,7 @@ from gpuboost.boosting.applicability import refuse_inapplicable
 from gpuboost.boosting.live_model import LiveModel
 from gpuboost.boosting.loop import Watch
 from gpuboost.boosting.parameters import Parameters, check_value, given_parameters, with_defaults
+from gpuboost.boosting.task import suits_logs
 from gpuboost.boosting.training import Outcome, Task, numbered, train
 from gpuboost.callback import TrainingCheckPoint, check_callbacks
 from gpuboost.cluster import ALONE, Cluster
@@ -28,8 +31,10 @@ from gpuboost.data.folds import hold_out
 from gpuboost.data.table import Table
 from gpuboost.data.targets import row_weights
 from gpuboost.estimators.arguments import (
+    VALIDATION,
     Given,
     binned_already,
+    check_same_columns,
     check_schema,
     evaluation_sets,
     evaluation_table,
@@ -68,6 +73,9 @@ class BoostedEstimator(Explaining, Exporting, XGBoostNames):
     def _learn_shared_targets(self, given: Given) -> None:
         """On a cluster, note from all workers' targets what `_read_targets` needs."""
 
+    def _check_learned_targets(self, n_rows: int) -> None:
+        """Refuse targets that do not suit the estimator, given how many rows all workers have."""
+
     def _inherit_targets(self, earlier: Any, settings: Parameters) -> None:
         """Take on what an earlier model learned of its targets, or refuse to go on from it."""
 
@@ -88,6 +96,7 @@ class BoostedEstimator(Explaining, Exporting, XGBoostNames):
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,
+        base_margin_val: Any = None,
         verbose: int | None = None,
         xgb_model: Any = None,
         feature_weights: None = None,
@@ -102,7 +111,7 @@ class BoostedEstimator(Explaining, Exporting, XGBoostNames):
             check_value("feature_weights", feature_weights)
         evaluations = evaluation_sets(
             eval_set,
-            Given(X_val, y_val, sample_weight_val),
+            Given(X_val, y_val, sample_weight_val, base_margin_val),
             sample_weight=sample_weight_eval_set,
             base_margin=base_margin_eval_set,
         )
@@ -119,7 +128,10 @@ class BoostedEstimator(Explaining, Exporting, XGBoostNames):
             with beside(task.train.targets):
                 kept, held = hold_out(task.train, fraction, seed, stratified, task.cluster)
             task = replace(
-                task, train=kept, evaluations=numbered([*task.evaluations.values(), held])
+                task,
+                train=kept,
+                evaluations=numbered([*task.evaluations.values(), held]),
+                validates=True,
             )
         with beside(task.train.targets):
             weighed = blank._weigh(task.settings, task.train, task.cluster)
@@ -154,9 +166,15 @@ class BoostedEstimator(Explaining, Exporting, XGBoostNames):
             return replace(examples, targets=send(examples.targets))  # labels that were text
 
         examples, others = read(given, earlier is None), [read(own, False) for own in evaluations]
+        for own in evaluations:
+            check_same_columns(given, own)
+        if earlier is None:
+            self._check_learned_targets(sum(cluster_of(X).gather(table.n_rows)))
+        if examples.base_margin is not None:
+            earlier = _for_offsets(earlier, settings)
         objective, n_outputs = self._choose_objective(settings, examples)
         refuse_inapplicable(parameters, settings, objective)
-        return Task(
+        task = Task(
             objective,
             n_outputs,
             settings,
@@ -167,7 +185,9 @@ class BoostedEstimator(Explaining, Exporting, XGBoostNames):
             cluster=cluster_of(X),
             automatic="n_estimators" not in parameters,
             given=frozenset(parameters),
+            validates=any(own.place == VALIDATION and own.X is not X for own in evaluations),
         )
+        return replace(task, on_logs=suits_logs(task))
 
     def _examples(self, table: Table, given: Given, learn: bool) -> Examples:
         if isinstance(given.X, Share):
@@ -231,3 +251,18 @@ class BoostedEstimator(Explaining, Exporting, XGBoostNames):
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
         tags.target_tags.required = True
         return tags
+
+
+def _for_offsets(earlier: Outcome | None, settings: Parameters) -> Outcome | None:
+    """Offsets take the place of the base score, so the model that comes of them has none."""
+    if settings.base_score is not None:
+        warnings.warn("base_score is not used, since base_margin takes its place", stacklevel=5)
+    if earlier is None:
+        return None
+
+    def without_base(model: Any) -> Any:
+        return model and replace(model, base_margin=np.zeros(model.n_outputs))
+
+    if unfinished := earlier.unfinished:
+        unfinished = unfinished._replace(best_model=without_base(unfinished.best_model))
+    return earlier._replace(model=without_base(earlier.model), unfinished=unfinished)

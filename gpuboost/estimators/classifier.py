@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +17,7 @@ from gpuboost.cluster import ALONE, Cluster
 from gpuboost.data.columns import beside
 from gpuboost.data.containers import as_array
 from gpuboost.data.examples import Examples
+from gpuboost.data.names import by_label
 from gpuboost.data.targets import encode_labels, learn_labels, numeric_targets
 from gpuboost.estimators.arguments import Given
 from gpuboost.estimators.boosted import BoostedEstimator
@@ -24,6 +26,7 @@ from gpuboost.estimators.scoring import Classifier
 from gpuboost.estimators.sharing import label_specimens
 from gpuboost.model.json_values import labels_from_json, labels_to_json
 
+_FEW_CLASSES = 32  # so many may each have one example
 _BINARY = ("binary:logistic", "reg:logistic")
 _MULTICLASS = ("multi:softprob", "multi:softmax")
 
@@ -72,6 +75,13 @@ class GPUBoostClassifier(Classifier, BoostedEstimator):
             raise ValueError(f"y holds only one class, {self.classes_[0]}; at least two are needed")
         return codes[None]
 
+    def _check_learned_targets(self, n_rows: int) -> None:
+        if not self.multilabel_ and self.n_classes_ > max(n_rows / 2, _FEW_CLASSES):
+            raise ValueError(
+                f"y has {self.n_classes_:,} different labels in {n_rows:,} rows, so it looks "
+                "like a quantity or an identifier. For a quantity, use GPUBoostRegressor."
+            )
+
     def _learn_shared_targets(self, given: Given) -> None:
         specimens = label_specimens(given)
         self._read_targets(specimens, len(specimens), "y", learn=True)
@@ -96,7 +106,7 @@ class GPUBoostClassifier(Classifier, BoostedEstimator):
         return not self.multilabel_
 
     def _weigh(self, settings: Parameters, train: Examples, cluster: Cluster = ALONE) -> Examples:
-        wanted = settings.class_weight
+        wanted = by_label(settings.class_weight)
         if wanted is None:
             return train
         if self.multilabel_:
@@ -106,7 +116,7 @@ class GPUBoostClassifier(Classifier, BoostedEstimator):
         if isinstance(wanted, str) and wanted == "balanced":
             totals = _class_totals(codes, weights, len(self.classes_), cluster)
             factors = totals.sum() / len(totals) / np.where(totals > 0, totals, 1)
-        elif isinstance(wanted, dict):
+        elif isinstance(wanted, Mapping):
             labels = list(self.classes_)
             unknown = [label for label in wanted if label not in labels]
             if unknown and any(label not in wanted for label in labels):

@@ -63,16 +63,13 @@ def widen(schema: Schema, model: Model, X: Any, categorical_features: Any) -> tu
             f"{schema.describe(next(iter(changed)))} has values that xgb_model never saw, and "
             "only trees can take on new ones. Fit a new model."
         )
-    encodings = schema.encodings | changed
-    flags = schema.numbered, schema.dense_only
-    wider = Schema(schema.n_features, schema.names, encodings, schema.missing, *flags)
-    return wider, _recoded(model, schema, changed)
+    return schema.with_encodings(schema.encodings | changed), _recoded(model, schema, changed)
 
 
 def _wider_encodings(schema: Schema, X: Any, categorical_features: Any) -> dict[int, Encoding]:
     frame = open_frame(X)
     order = match_columns(frame, schema.names, schema.numbered, schema.n_features)
-    declared = declared_positions(categorical_features, schema.names, schema.n_features)
+    declared = declared_positions(categorical_features, schema.labels)
     positions = [j for j, old in schema.encodings.items() if old.levels or old == EMPTY]
     sources = [order[position] if order else position for position in positions]
     if issparse(view := frame.view()):

@@ -159,10 +159,10 @@ def _across(outcomes: Sequence[Outcome], summary: Any) -> Log:
 def _fold_task(blank: BoostedEstimator, whole: Task, fold: Fold, train_scores: bool) -> Task:
     """Each fold learns its own bins and class weights, so nothing leaks from its test rows."""
     train, test = map(whole.train.subset, fold)
-    if any(
-        part.weights is not None and not count_true(part.weights != 0) for part in (train, test)
-    ):
-        raise ValueError("sample_weight is zero in all of a fold's training or test rows")
+    for part in (train, test):
+        with beside(part.weights):
+            if part.weights is not None and not count_true(part.weights != 0):
+                raise ValueError("sample_weight is zero in all of a fold's training or test rows")
     evaluations = {"train": train, "test": test} if train_scores else {"test": test}
     return replace(whole, train=blank._weigh(whole.settings, train), evaluations=evaluations)
 

@@ -8,9 +8,12 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from gpuboost.backends import Array, to_host
+from gpuboost.backends import Array, placed_like, to_host
+from gpuboost.boosting.task import check_margin
+from gpuboost.data.columns import beside
 from gpuboost.data.schema import Schema
 from gpuboost.data.table import Table, beside_table
+from gpuboost.estimators.arguments import read_margin
 from gpuboost.estimators.predicting import IterationRange, Predicting
 from gpuboost.model.exportable import dense_on_host
 from gpuboost.model.importances import forest_importances
@@ -23,16 +26,31 @@ _EXPLAINERS: WeakKeyDictionary[Any, tuple[Any, Explainer]] = WeakKeyDictionary()
 
 
 class Explaining(Predicting):
-    def shap_values(self, X: Any, iteration_range: IterationRange = None) -> Array:
+    def shap_values(
+        self, X: Any, iteration_range: IterationRange = None, *, base_margin: Any = None
+    ) -> Array:
         """Each column's exact share of each row's margin, followed by the bias.
 
         The shape is (rows, features + 1), or (rows, outputs, features + 1) for several outputs.
+        A row's `base_margin` is part of its bias.
         """
         check_is_fitted(self)
-        values = self._contributions(self._table(X), iteration_range)
+        values = self._contributions(self._table(X), iteration_range, base_margin)
         return values[:, 0] if values.shape[1] == 1 else values
 
-    def _contributions(self, table: Table, iteration_range: IterationRange) -> Array:
+    def _contributions(
+        self, table: Table, iteration_range: IterationRange, base_margin: Any
+    ) -> Array:
+        offsets = read_margin(base_margin, table.n_rows, "base_margin")
+        check_margin(offsets, self.model_.n_outputs)
+        values = self._without_offsets(table, iteration_range)
+        if offsets is not None:
+            with beside(values):
+                values[:, :, -1] -= placed_like(self.model_.base_margin, values)
+                values[:, :, -1] += placed_like(offsets, values).T
+        return values
+
+    def _without_offsets(self, table: Table, iteration_range: IterationRange) -> Array:
         if isinstance(self.model_, LinearModel):
             return beside_table(_terms(self._rounds(iteration_range), self.schema_, table), table)
         with self._session() as backend:
@@ -44,13 +62,15 @@ class Explaining(Predicting):
                 _EXPLAINERS[self.model_] = kept
             return beside_table(kept[1].values(table), table)
 
-    def explain(self, X: Any, iteration_range: IterationRange = None) -> Any:
+    def explain(
+        self, X: Any, iteration_range: IterationRange = None, *, base_margin: Any = None
+    ) -> Any:
         """`shap_values` as a `shap.Explanation`, with the names of columns, levels and classes."""
         import shap  # slow to import, and optional
 
         check_is_fitted(self)
         schema, table = self.schema_, self._table(X)
-        values = to_host(self._contributions(table, iteration_range))
+        values = to_host(self._contributions(table, iteration_range, base_margin))
         several = values.shape[1] > 1
         values = values.transpose(0, 2, 1) if several else values[:, 0]
         data = dense_on_host(table)

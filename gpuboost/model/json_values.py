@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends import is_on_gpu, to_host
+from gpuboost.data.names import by_label
 from gpuboost.data.values import level_of, shown
 
 LONGEST_LIST = 1 << 16  # longer arrays are written as bytes, which is ten times as fast
@@ -147,6 +148,8 @@ def to_json(value: Any) -> Any:
         return {"type": "bytes", "value": value.hex()}
     if isinstance(value, Decimal):
         return {"type": "decimal", "value": str(value)}
+    if (labelled := by_label(value)) is not value:
+        return to_json(labelled)
     if hasattr(type(value), "to_numpy"):  # such as a pandas Index of column names
         return to_json(np.asarray(value))
     if isinstance(value, Unstored):

@@ -66,6 +66,8 @@ def write_xgboost(
         )
     n_outputs, n_classes = model.n_outputs, model.n_outputs if link == "softmax" else 0
     objective = "multi:softprob" if n_classes else objective
+    if (objective, link) == ("reg:squaredlogerror", "exp"):
+        objective = "reg:gamma"  # whose predictions are the exponentials of its margins too
     base_score, rest = _scalar_base(model.base_margin, link)
     if isinstance(model, LinearModel):
         used = np.flatnonzero(model.coefficients.any(axis=0))

@@ -69,9 +69,9 @@ def test_noise_is_not_learned():
     assert gb.GPUBoostRegressor().fit(X, y).predict(X + 0.1).std() < 0.1
 
 
-def test_an_evaluation_set_stops_the_fit():
+def test_a_validation_set_stops_the_fit():
     (X, y), (X_val, y_val) = numbers(400), numbers(400, 1)
-    model = gb.GPUBoostRegressor().fit(X, y, eval_set=[(X_val, y_val)])
+    model = gb.GPUBoostRegressor().fit(X, y, X_val=X_val, y_val=y_val)
     curve = model.evals_result()["validation_0"]["rmse"]
     assert model.params_["n_estimators"] == np.argmin(curve) + 1 == model.best_iteration + 1
     assert 50 < model.forest_.n_rounds < len(curve)
@@ -83,7 +83,9 @@ def test_a_set_that_is_only_watched_changes_nothing():
     X, y = numbers(300)
     plain = gb.GPUBoostRegressor().fit(X, y).forest_
     assert_same_forest(plain, gb.GPUBoostRegressor().fit(X, y, eval_set=[(X, y)]).forest_)
-    unstopped = gb.GPUBoostRegressor(early_stopping_rounds=0).fit(X, y, eval_set=[(-X, y)])
+    watched = gb.GPUBoostRegressor().fit(X, y, eval_set=[(X, y), (-X, y)])
+    assert_same_forest(plain, watched.forest_)
+    unstopped = gb.GPUBoostRegressor(early_stopping_rounds=0).fit(X, y, X_val=-X, y_val=y)
     assert_same_forest(plain, unstopped.forest_)
 
 
@@ -232,8 +234,8 @@ def test_continued_training_keeps_the_earlier_choice():
 
 @pytest.mark.parametrize(
     "options",
-    [{"booster": "dart"}, {"booster": "gblinear"}, {"objective": lambda y, m: (m - y, m * 0 + 1)}],
-    ids=["dart", "gblinear", "custom"],
+    [{"booster": "dart"}, {"objective": lambda y, m: (m - y, m * 0 + 1)}],
+    ids=["dart", "custom"],
 )
 def test_other_fits_have_xgboosts_defaults(options):
     X, y = numbers(100)

@@ -59,7 +59,7 @@ def test_a_training_row_cannot_see_its_own_target():
 
 def test_the_forest_predicts_what_training_scored(tmp_path):
     (X, y), (X_val, y_val) = shops(900), shops(2000, 1)  # with unseen and missing levels
-    model = gb.GPUBoostRegressor().fit(X, y, eval_set=[(X_val, y_val)])
+    model = gb.GPUBoostRegressor().fit(X, y, X_val=X_val, y_val=y_val)
     assert error(model, X_val, y_val) == pytest.approx(model.best_score, rel=1e-12)
     check_forest(model.forest_, model.schema_)
     contributions = model.shap_values(X_val[:20])

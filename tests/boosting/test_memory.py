@@ -141,3 +141,23 @@ def test_mistakes_are_named():
         gb.estimate_memory(10, 3, max_depth=-1)
     with pytest.raises(TypeError, match="depht"):
         gb.estimate_memory(10, 3, depht=1)
+
+
+def test_the_sample_of_the_trials_is_paged_too(cupy, paged_sizes, monkeypatch):
+    for name, value in {
+        "data.table.BLOCK_BYTES": 50_000,
+        "boosting.memory.BLOCK_BYTES": 50_000,
+        "data.binning._LEAST_SAMPLE": 200,
+        "backends.gpu_sizes._LEAST_SORTED_CELLS": 4000,
+        "automatic.trials.MOST_ROWS": 4000,
+        "automatic.choosing._TRIAL_ROUNDS": 1,
+        "automatic.choosing._MOST_ROUNDS": 1,
+    }.items():
+        monkeypatch.setattr(f"gpuboost.{name}", value)
+    X, y = table(4500, 512)
+    settings = {"learning_rate": 0.5, "max_depth": 1, "max_bin": 4, "cuts_per_tree": 0}
+    model = gb.GPUBoostRegressor(colsample_bynode=1, **settings)
+    want = model.set_params(device="cpu").fit(X, y).forest_
+    with with_free_bytes(cupy, 2_200_000):
+        assert_same_forest(model.set_params(device="cuda").fit(X, y).forest_, want)
+    assert len(paged_sizes) == 2

@@ -46,6 +46,12 @@ LIKE_SCIKIT_LEARN = [
     ("mape", _REAL, metrics.mean_absolute_percentage_error),
     ("quantile@0.8", _REAL, _with(metrics.mean_pinball_loss, alpha=0.8)),
     ("gamma-deviance", _REAL, metrics.mean_gamma_deviance),
+    ("poisson-deviance", ("reg:squarederror", COUNTS, MEANS), metrics.mean_poisson_deviance),
+    (
+        "tweedie-deviance@1.3",
+        ("reg:squarederror", COUNTS, MEANS),
+        _with(metrics.mean_tweedie_deviance, power=1.3),
+    ),
     ("logloss", _BINARY, metrics.log_loss),
     ("error", _BINARY, _error(lambda p: p > 0.5)),
     ("error@0.3", _BINARY, _error(lambda p: p > 0.3)),

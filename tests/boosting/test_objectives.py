@@ -93,7 +93,13 @@ def test_derivatives_match_finite_differences_on_every_backend(switch_backend, n
         curvature = (
             WEIGHTS if hessian_factor is None else hessian_factor * (up + down - 2 * here) / 1e-8
         )
-        np.testing.assert_allclose(h, curvature, rtol=1e-4, atol=1e-5)
+        if (
+            name == "reg:squaredlogerror"
+        ):  # not convex; a step may reach the target, but not pass it
+            share = g / h / (margins[0] - y)
+            assert ((share > 0) & (share < 1 + 1e-9)).all()
+        else:
+            np.testing.assert_allclose(h, curvature, rtol=1e-4, atol=1e-5)
 
 
 def test_pseudo_huber_converges_where_errors_are_many_slopes():

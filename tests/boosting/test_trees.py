@@ -119,6 +119,10 @@ def test_predictions_match_xgboost(classes, parameters):
     weights = np.random.default_rng(0).uniform(0.5, 2, len(y))
     if classes:
         y = np.digitize(y, np.quantile(y, np.arange(1, classes) / classes))
+    if classes > 2 and "monotone_constraints" in parameters:
+        with pytest.raises(ValueError, match="cannot hold for the probabilities"):
+            gb.XGBClassifier(**parameters).fit(X, y)
+        return
     margins = []
     for library in (gb, xgboost):
         kind = library.XGBClassifier if classes else library.XGBRegressor

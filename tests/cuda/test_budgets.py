@@ -16,6 +16,7 @@ pytestmark = pytest.mark.usefixtures("emulated")
 
 ROWS, CLASSES = 160, 3
 # Each policy's parameters, its steps, and the most nodes that its trees can have.
+LIMITED_STEPS = "count:poisson", "reg:gamma", "reg:logistic"  # max_delta_step needs the full scan
 POLICIES = {
     "depthwise": ({"max_depth": 3}, 3, 15),
     "lossguide": ({"grow_policy": "lossguide", "max_leaves": 5, "max_depth": 0}, 4, 9),
@@ -73,7 +74,7 @@ def test_a_round_is_queued_whole_and_only_its_trees_come_back(objective, policy)
     parameters, steps, n_nodes = POLICIES[policy]
     launches, operations = next((v for k, v in EXTRAS.items() if objective.startswith(k)), (0, 0))
     n_trees = CLASSES if objective.startswith("multi") else 1
-    launches += steps * (objective == "count:poisson")  # its max_delta_step needs the full scan
+    launches += steps * (objective in LIMITED_STEPS)
     assert second_round(*examples(objective), objective=objective, **parameters) == Cost(
         launches=LAUNCHES_A_ROUND + steps * LAUNCHES_A_STEP + launches,
         array_operations=operations,
@@ -192,7 +193,7 @@ def test_histograms_take_two_atomics_a_cell_and_meet_in_no_bank(objective, polic
     parameters, steps, _ = POLICIES[policy]
     seen = counted(*examples(objective), objective=objective, n_estimators=1, **parameters)
     n_rows = ROWS * (CLASSES if objective.startswith("multi") else 1)
-    kernel = "build_histograms" if objective == "count:poisson" else "search_owned_nodes"
+    kernel = "build_histograms" if objective in LIMITED_STEPS else "search_owned_nodes"
     rows_added = seen.shared_atomics[kernel] / (2 * 32)
     assert n_rows / 2 < rows_added <= n_rows * (1 + (steps - 1) / 2)  # only the smaller children
     assert seen.bank_conflicts[kernel] == 0

@@ -18,7 +18,8 @@ WEIGHTS = np.arange(90) % 5.0
 def regressor(place, method="predict", **parameters):
     X_there, y, weights = map(place, (X, LABELS, WEIGHTS))
     model = gb.GPUBoostRegressor(**parameters)
-    model.fit(X_there, y, sample_weight=weights, base_margin=weights, eval_set=[(X_there, y)])
+    watched = {"eval_set": [(X_there, y)], "base_margin_eval_set": [weights]}
+    model.fit(X_there, y, sample_weight=weights, base_margin=weights, **watched)
     return getattr(model, method)(X_there)
 
 

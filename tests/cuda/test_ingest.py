@@ -109,3 +109,21 @@ def test_targets_are_read_as_bytes_only_if_they_are_bytes(small_blocks, scale):
     assert_same_forest(
         gb.GPUBoostRegressor(n_estimators=2, max_depth=2).fit(table, y).forest_, want
     )
+
+
+def test_cuts_of_a_long_column(cupy):
+    cells = np.random.default_rng(0).poisson(900, (1 << 15, 1)).astype(np.float32)
+    (found,) = cuts_on_gpu(cupy.asarray(cells), 40)
+    assert_array_equal(found.edges, cuts_of(tally_sorted(np.sort(cells[:, 0])), 40).edges)
+
+
+def test_a_host_that_pins_no_memory(cupy, small_blocks, monkeypatch):
+    def refuse(*_):
+        refused.append(True)
+        raise cupy.cuda.runtime.CUDARuntimeError(2)
+
+    (X, y), refused = numbers(2000, 3), []
+    want = gb.GPUBoostRegressor(n_estimators=1, max_depth=2).fit(X, y).forest_
+    monkeypatch.setattr("gpuboost.backends.cuda.uploading.cupyx.empty_pinned", refuse)
+    assert_same_forest(gb.GPUBoostRegressor(n_estimators=1, max_depth=2).fit(X, y).forest_, want)
+    assert refused

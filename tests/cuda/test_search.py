@@ -40,6 +40,7 @@ def test_cells_that_would_overflow_are_spilled(ownership, outliers):
     fitted_alike(X, y, max_depth=2, base_score=1)
 
 
+@pytest.mark.filterwarnings("ignore:The hessians")
 @pytest.mark.parametrize("seed", range(24))
 def test_the_float32_bound_never_loses_the_best_split(seed):
     """Near ties, gains far below the node's own score, cancelling penalties and extreme units."""
@@ -60,9 +61,7 @@ def test_the_float32_bound_never_loses_the_best_split(seed):
         "monotone_constraints": [None, None, (1, -1, 0, 1)][seed % 3],
     }
     weights = {"sample_weight": np.full(n_rows, weight)}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("gpuboost.boosting.training._warn_of_light_weights", lambda *_: None)
-        fitted_alike(X, y, arguments=weights, max_depth=3, base_score=0, **parameters)
+    fitted_alike(X, y, arguments=weights, max_depth=3, base_score=0, **parameters)
 
 
 @pytest.mark.parametrize(

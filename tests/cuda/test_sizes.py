@@ -114,3 +114,18 @@ def test_few_rows_under_many_trees(table, rounds):
     assert_array_equal(model.predict(X, output_margin=True), want)
     if not emulator.real_gpu_present():
         assert emulator.counters.launches["add_trees_by_warps"] == (rounds > 15)
+
+
+def test_more_leaves_than_two_levels_of_the_heap_hold():
+    """Evenly spaced targets give many leaves the same gain, so their order shows too."""
+    X, settings = np.arange(1024.0)[:, None], {"grow_policy": "lossguide", "max_depth": 0}
+    forest = fitted_alike(X, X[:, 0], max_bin=1025, reg_lambda=0, max_leaves=600, **settings)
+    assert (forest.feature < 0).sum() == 600
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [{"max_depth": np.int32(3)}, {"max_leaves": np.int8(5)}, {"max_bin": np.int16(256)}],
+)
+def test_narrow_numpy_integers_as_parameters(parameters):
+    fitted_alike(*numbers(300, 2), **parameters)

@@ -180,8 +180,10 @@ def test_fits_at_the_same_time(client):
 def test_errors_and_warnings_reach_the_caller(client):
     X, y = numbers(300, 2)
     blocks, model = spread(client, X, [100, 100, 100]), DaskGPUBoostRegressor(n_estimators=1)
-    with pytest.warns(UserWarning, match="sample_weight sums to only"):
-        model.fit(blocks, da.from_array(y), sample_weight=da.full(300, 1e-3))
+    with pytest.warns(UserWarning, match="add up to only"):
+        model.set_params(reg_lambda=1).fit(
+            blocks, da.from_array(y), sample_weight=da.full(300, 1e-3)
+        )
     with pytest.raises(TypeError, match="y must be a Dask"):
         model.fit(blocks, y)
     with pytest.raises(ValueError, match="X has 300 rows but y has 299"):

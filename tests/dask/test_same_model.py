@@ -30,7 +30,13 @@ def fit_on_threads(model, arguments, valid=None, each=lambda rank: {}, **options
     def work(cluster):
         holding = [held_by(cluster.rank, arguments)]
         if valid is not None:
-            holding.append(held_by(cluster.rank, {"X": valid[0], "y": valid[1]}, (1, 2, 1, 1)))
+            holding.append(
+                held_by(
+                    cluster.rank,
+                    dict(zip(("X", "y", "base_margin"), valid, strict=False)),
+                    (1, 2, 1, 1),
+                )
+            )
         own = clone(model).set_params(**each(cluster.rank))
         return fit_boosted(own, cluster, holding, [Given(0), Given(1)][: len(holding)], **options)
 
@@ -39,7 +45,10 @@ def fit_on_threads(model, arguments, valid=None, each=lambda rank: {}, **options
 
 def check(model, X, y, each=lambda rank: {}, xgb_model=None, **others):
     valid = X[::2], y[::2]
-    want = clone(model).fit(X, y, eval_set=[valid], xgb_model=xgb_model, **others)
+    offsets = [others["base_margin"][::2]] if "base_margin" in others else None
+    watched = {"eval_set": [valid], "base_margin_eval_set": offsets}
+    want = clone(model).fit(X, y, xgb_model=xgb_model, **watched, **others)
+    valid += tuple(offsets or ())
     arguments = {"X": X, "y": y} | others
     for got in fit_on_threads(model, arguments, valid, each, xgb_model=xgb_model):
         assert got.schema_.to_dict() == want.schema_.to_dict()

@@ -5,6 +5,9 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn.datasets import load_breast_cancer
+from sklearn.linear_model import QuantileRegressor, Ridge
+from sklearn.metrics import log_loss, mean_pinball_loss
 
 from gpuboost import GPUBoostClassifier, GPUBoostRegressor, load_model
 from tests.optional import xgboost
@@ -80,3 +83,33 @@ def test_what_needs_trees_is_refused():
     }.items():
         with pytest.raises(ValueError, match=cause):
             call()
+
+
+@pytest.mark.parametrize("l2", [0, 0.5])
+def test_auto_reaches_the_minimum_on_columns_far_from_zero(each_backend, l2):
+    rng = np.random.default_rng(0)
+    years = rng.integers(1990, 2025, 200) * 1.0
+    X = np.c_[years, years**2, np.ones(200), years, 1.7e9 + 1e5 * rng.normal(size=200)]
+    y = (years - 2005) ** 2 + X[:, 4] / 1e4 + rng.normal(size=200)
+    best = Ridge(l2 * 200 + 1e-9, solver="svd").fit(X, y)
+    model = GPUBoostRegressor(booster="gblinear", reg_lambda=l2).fit(X, y)
+    assert_allclose(model.predict(X), best.predict(X), atol=1e-2)
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1, 1e6])
+@pytest.mark.parametrize("alpha", [0.5, 0.9])
+def test_quantiles_reach_the_minimum_in_any_unit(alpha, unit):
+    X, y, _ = table()
+    X = np.nan_to_num(X) + 100
+    best = QuantileRegressor(quantile=alpha, alpha=0).fit(X, y).predict(X)
+    model = GPUBoostRegressor(
+        booster="gblinear", objective="reg:quantileerror", quantile_alpha=alpha
+    )
+    found = model.fit(X, y * unit).predict(X) / unit
+    assert mean_pinball_loss(y, found, alpha=alpha) < 1.01 * mean_pinball_loss(y, best, alpha=alpha)
+
+
+def test_separable_classes_keep_honest_probabilities():
+    X, y = load_breast_cancer(return_X_y=True)
+    model = GPUBoostClassifier(booster="gblinear").fit(X[::2], y[::2])
+    assert log_loss(y[1::2], model.predict_proba(X[1::2])) < 0.16

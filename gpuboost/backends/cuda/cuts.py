@@ -10,6 +10,7 @@ from gpuboost.backends.cuda.launching import blocks_for, launch
 from gpuboost.backends.cuda.source import C_TYPES, Variant
 
 _THREADS = 256
+_LONG_COLUMN = 1 << 15  # few of these are sorted at once, so their blocks are larger
 _CUTS = {size: Variant("cuts.cu", (("KEY", C_TYPES[f"int{8 * size}"]),)) for size in (4, 8)}
 VARIANTS = list(_CUTS.values())
 
@@ -26,7 +27,8 @@ def values_at_cuts(cells: Array, n_bins: int) -> tuple[np.ndarray, np.ndarray]:
         cupy.empty((n_columns, 3), np.int32),
     )
     found = cupy.zeros((n_columns, room), keys.dtype)
+    threads = _THREADS if n_rows < _LONG_COLUMN else 1024
     launch(
-        variant, "find_cuts", n_columns, _THREADS, keys, n_rows, n_bins, starts, sizes, found, room
+        variant, "find_cuts", n_columns, threads, keys, n_rows, n_bins, starts, sizes, found, room
     )
     return sizes.get(), found.get().view(cells.dtype)

@@ -28,7 +28,10 @@ class _Stage:
         """The block on the GPU, for the current stream, until `release` is called."""
         self.stream.synchronize()
         if block.nbytes > len(self._pinned):
-            self._pinned = cupyx.empty_pinned(block.nbytes, np.uint8)
+            try:
+                self._pinned = cupyx.empty_pinned(block.nbytes, np.uint8)
+            except cupy.cuda.runtime.CUDARuntimeError:  # some systems pin little memory
+                return cupy.asarray(block)
             self._twin = cupy.empty(block.nbytes, np.uint8)
             self.release()  # the pool may have given memory that queued work still uses
         pinned = self._pinned[: block.nbytes].view(block.dtype).reshape(block.shape)
