@@ -34,7 +34,7 @@ def settle(backend: Backend, task: Task, started: float) -> Task:
     if earlier and not earlier.unfinished:
         inherited = earlier.params.keys() - task.given - {"n_estimators"}
         return _with(task, {name: earlier.params[name] for name in inherited})
-    stops = _stops(task)
+    stops = _stops(task) or bool(earlier and earlier.best)  # a checkpoint goes on as it began
     task = _checked(task)
     # A checkpoint cannot give the margins that rows had on stand-ins, so such a fit starts again.
     if earlier and substitute(backend, task) is task:

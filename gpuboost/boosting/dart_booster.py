@@ -67,13 +67,6 @@ class DartBooster(TreeBooster):
             backend.to_device(start.base_margin[:, None] if given is None else given)
             for given in (rows.examples.base_margin for rows in sets)
         ]
-        # The intercept joins the first trees only in the finished model, so that no round drops it.
-        self._intercept, sets[0].intercept = sets[0].intercept, None
-        if self._intercept is not None:
-            shift = backend.to_device(self._intercept[:, None])
-            self._starts = [own + shift for own in self._starts]
-            for rows in sets[1:]:
-                rows.margins += shift
         self._values, self._sizes = start.value, np.diff(start.tree_starts)
         self._best_values = self._values
         # An earlier forest's thresholds need not be among this table's edges, so it has own bins.
@@ -87,10 +80,10 @@ class DartBooster(TreeBooster):
         self._stale = False  # whether the training margins lag behind a reweighing
         self._weights = np.zeros(0)
         for number in range(start.n_rounds):  # weights follow from the draws, not from the data
-            self._reweigh(choose_dropped(objective.settings, number, self._weights))
+            self._reweigh(self._dropped(number))
 
     def add_round(self) -> None:
-        dropped = choose_dropped(self._objective.settings, self.n_rounds, self._weights)
+        dropped = self._dropped(self.n_rounds)
         if dropped.any() or self._stale:
             self._sum_margins([0], np.where(np.repeat(dropped, self._sizes), 0.0, self._values))
         super().add_round()
@@ -105,11 +98,13 @@ class DartBooster(TreeBooster):
 
     def model(self, n_rounds: int) -> Forest:
         values = self._values if n_rounds == self.n_rounds else self._best_values
-        forest = replace(super().model(n_rounds), value=values + 0.0)
-        if self._intercept is not None and n_rounds:
-            firsts = np.repeat(self._intercept, self._sizes[: forest.n_outputs])
-            forest.value[: len(firsts)] += firsts
-        return forest
+        return replace(super().model(n_rounds), value=values + 0.0)
+
+    def _dropped(self, number: int) -> np.ndarray:
+        dropped = choose_dropped(self._objective.settings, number, self._weights)
+        if self._sets[0].examples.base_margin is not None:  # the first trees hold any intercept
+            dropped[: self._objective.n_outputs] = False
+        return dropped
 
     def _reweigh(self, dropped: np.ndarray) -> np.ndarray:
         """Enter a round's new trees, and return what it multiplies each tree by."""

@@ -13,6 +13,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import cho_solve
+from scipy.linalg.lapack import dpstrf
 from scipy.sparse import issparse
 
 from gpuboost.backends import Array, to_host
@@ -189,10 +191,8 @@ class LinearBooster:
         if l1 or name not in ("reg:squarederror", *_NEARLY_STRAIGHT):
             steps = _coordinate_steps(centred, own_slopes, coefficients, rate, l1, l2)
         else:  # no step overshoots these losses, so all columns can take theirs together
-            centred += np.diag(np.where(varies, _ROUNDING * squares + l2, 1.0))
-            scales = centred.diagonal() ** -0.5
-            wanted = -(own_slopes + l2 * coefficients) * varies * scales
-            steps = rate * scales * np.linalg.solve(centred * np.outer(scales, scales), wanted)
+            centred += np.diag(l2 * varies)
+            steps = -rate * _solve(centred, own_slopes + l2 * coefficients, squares + l2)
         return steps, -rate * slopes[-1] / mass - means @ steps
 
     def _sums(
@@ -214,6 +214,17 @@ class LinearBooster:
         if self._kept is not None:
             self._kept[strip.columns.start] = products[:-1, :-1]
         return products[:-1, :-1], products[-1, :-1].copy()
+
+
+def _solve(products: np.ndarray, slopes: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    """A column that the others explain, but for rounding, gets no step."""
+    scales, steps = np.where(squares > 0, squares, 1.0) ** -0.5, np.zeros(len(slopes))
+    factor, order, rank, _ = dpstrf(products * np.outer(scales, scales), _ROUNDING)
+    if len(kept := order[:rank] - 1):
+        steps[kept] = cho_solve(
+            (factor[:rank, :rank], False), (scales * slopes)[kept], False, False
+        )
+    return scales * steps
 
 
 def _coordinate_steps(

@@ -45,7 +45,10 @@ def intercept_of(objective: Objective, rows: Rows, always: bool) -> np.ndarray |
         return None
     offsets = rows.backend.to_device(rows.examples.base_margin)
     if objective.link not in ("exp", "logistic", "softmax"):
-        return objective.best_constant(rows.with_values(rows.targets - offsets)) if always else None
+        # The squared log error is no function of the residuals.
+        if not always or objective.name == "reg:squaredlogerror":
+            return None
+        return objective.best_constant(rows.with_values(rows.targets - offsets))
     wanted, intercept = objective.best_constant(rows), np.zeros(objective.n_outputs)
     for _ in range(_SCALING_STEPS):  # each makes up the gap in the mean prediction
         margins = rows.backend.xp.ascontiguousarray(

@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gpuboost.backends import Array
 from gpuboost.backends.arrays import value_range
 from gpuboost.boosting.boosters import BOOSTERS, Model
@@ -77,12 +79,19 @@ def suits_logs(task: Task) -> bool:
     if task.objective != "reg:squaredlogerror" or callable(settings.objective):
         return False
     if task.earlier:
+        if task.earlier.link == "exp" and train.base_margin is not None:
+            raise ValueError(
+                "xgb_model's margins are logarithms, so it cannot go on from a base_margin in the "
+                "target's unit. Fit a new model."
+            )
         return task.earlier.link == "exp"
     if train.base_margin is not None:
         return False
     start = task.make_objective().given_base_margin()
-    lowest = value_range(train.targets)[0] if train.targets.size else 0.0
-    return min(task.cluster.gather(lowest)) >= 0 and (start is None or start.min() > 0)
+    ranges = [value_range(own) if own.size else (0.0, 0.0) for own in train.targets]
+    lowest, highest = np.array(task.cluster.gather(ranges)).T
+    has_logs = lowest.min() >= 0 and highest.max(axis=1).min() > 0
+    return bool(has_logs and (start is None or start.min() > 0))
 
 
 def check_task(task: Task) -> None:

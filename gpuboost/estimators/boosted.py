@@ -43,7 +43,7 @@ from gpuboost.estimators.arguments import (
     read_table,
     sent_to_device,
 )
-from gpuboost.estimators.continuing import check_resumable, widen
+from gpuboost.estimators.continuing import check_resumable, widen, with_labels_of
 from gpuboost.estimators.explaining import Explaining
 from gpuboost.estimators.exporting import Exporting
 from gpuboost.estimators.sharing import shared_examples
@@ -220,9 +220,10 @@ class BoostedEstimator(Explaining, Exporting, XGBoostNames):
                 "Convert a model of XGBoost's with gpuboost.from_xgboost."
             )
         check_is_fitted(source)
-        check_schema(source.schema_, settings, "xgb_model")
+        schema = with_labels_of(source.schema_, X) if checkpoint is None else source.schema_
+        check_schema(schema, settings, "xgb_model")
         self._inherit_targets(source, settings)
-        self.schema_, model = widen(source.schema_, source.model_, X, settings.categorical_features)
+        self.schema_, model = widen(schema, source.model_, X, settings.categorical_features)
         if checkpoint is None:
             return source._outcome()._replace(model=model, unfinished=None)
         settings.random_state = check_resumable(source, self, model is source.model_)

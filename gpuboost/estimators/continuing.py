@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 from numbers import Integral
 from typing import Any
 
@@ -37,6 +38,8 @@ def check_resumable(checkpoint: Any, estimator: Parameters, same_levels: bool) -
         now["random_state"] = then["random_state"]
     now["random_state"] = int(now["random_state"])
     for name in sorted((then.keys() | now.keys()) - _FREE_ON_RESUMING):
+        if isinstance(then.get(name), np.ndarray):  # which is how 0.1.0 stored a Series
+            now[name] = np.asarray(now[name]) if name in now else None
         if to_json(then.get(name)) != to_json(now.get(name)):
             raise ValueError(
                 f"The checkpoint to resume has {name}={then.get(name)!r}, not {now.get(name)!r}. "
@@ -45,11 +48,27 @@ def check_resumable(checkpoint: Any, estimator: Parameters, same_levels: bool) -
     return then["random_state"]
 
 
+def with_labels_of(schema: Schema, X: Any) -> Schema:
+    """A stored schema may not record that its names were integers, which `X` then shows."""
+    source = X.X if isinstance(X, Dataset) else X
+    if not schema.names or schema.labels.has_integers:
+        return schema
+    names = set(schema.names)
+    labels = (open_frame(piece).labels or () for piece in islice(_pieces(source), 1))
+    found = any(type(label) is int and str(label) in names for label in chain(*labels))
+    if not any(cluster_of(source).gather(found)):
+        return schema
+    return Schema.from_dict(schema.to_dict() | {"integer_labels": True})
+
+
+def _pieces(source: Any) -> Iterable[Any]:
+    return source if isinstance(source, Pieces) else [source]
+
+
 def widen(schema: Schema, model: Model, X: Any, categorical_features: Any) -> tuple[Schema, Model]:
     """A schema that also knows the levels in `X`, and the model, predicting the same, under it."""
     source = X.X if isinstance(X, Dataset) else X
-    pieces = source if isinstance(source, Pieces) else [source]
-    found = [_wider_encodings(schema, piece, categorical_features) for piece in pieces]
+    found = [_wider_encodings(schema, piece, categorical_features) for piece in _pieces(source)]
     found = list(chain(*cluster_of(source).gather(found)))
     changed = {
         j: merged_encoding([own[j] for own in found if j in own], schema.describe(j))

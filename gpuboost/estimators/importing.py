@@ -150,6 +150,8 @@ def _estimator(
     if booster not in ("gbtree", "dart", "gblinear"):
         raise ValueError(f"its booster {shown(booster)} is not supported")
     link, own = LOSSES[objective].link, attribute(learner, ATTRIBUTE)
+    if (objective, own.get("objective")) == ("reg:gamma", "reg:squaredlogerror"):
+        objective = own["objective"]  # which `to_xgboost` could not name with this link
     model: Any
     learned: Any
     if _is_classifier(objective, wrapper, own):

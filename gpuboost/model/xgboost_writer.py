@@ -66,7 +66,9 @@ def write_xgboost(
         )
     n_outputs, n_classes = model.n_outputs, model.n_outputs if link == "softmax" else 0
     objective = "multi:softprob" if n_classes else objective
+    notes: dict[str, Any] = {"schema": schema.to_dict(), "targets": targets}
     if (objective, link) == ("reg:squaredlogerror", "exp"):
+        notes["objective"] = objective
         objective = "reg:gamma"  # whose predictions are the exponentials of its margins too
     base_score, rest = _scalar_base(model.base_margin, link)
     if isinstance(model, LinearModel):
@@ -83,7 +85,7 @@ def write_xgboost(
         raise needs_export_inputs(f"XGBoost's format does not record missing={schema.missing}")
     is_categorical = [levels is not None for levels in schema.levels]
     learner = {
-        "attributes": {ATTRIBUTE: json.dumps({"schema": schema.to_dict(), "targets": targets})},
+        "attributes": {ATTRIBUTE: json.dumps(notes)},
         "feature_names": _feature_names(schema),
         "feature_types": ["c" if own else "float" for own in is_categorical] * any(is_categorical),
         "gradient_booster": booster,

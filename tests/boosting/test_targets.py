@@ -109,3 +109,24 @@ def test_backends_agree_where_penalties_are_scaled(switch_backend, name):
         found.append(model.fit(X[:200], y).predict(X[:200]).tolist())
     assert found[0] == found[1] == found[2]
     assert len(set(found[0])) > 2
+
+
+def test_a_model_of_zeros_can_go_on_to_learn():
+    model = gb.GPUBoostRegressor(objective="reg:squaredlogerror", n_estimators=30)
+    model.fit(X, AMOUNTS, xgb_model=model.fit(X, 0 * AMOUNTS))
+    assert np.median(abs(model.predict(X) / AMOUNTS - 1)) < 0.1
+
+
+def test_inherited_penalties_follow_the_new_weights():
+    first = gb.GPUBoostRegressor(n_estimators=1).fit(X, AMOUNTS)
+    light = np.full(len(X), 1e-6)
+    model = gb.GPUBoostRegressor().fit(X, AMOUNTS, sample_weight=light, xgb_model=first)
+    assert model.score(X, AMOUNTS) > 0.98
+
+
+def test_squared_log_error_survives_xgboosts_format(tmp_path):
+    model = gb.GPUBoostRegressor(objective="reg:squaredlogerror", n_estimators=5)
+    model.fit(X, AMOUNTS).to_xgboost(tmp_path / "model.json")
+    back, inputs = gb.from_xgboost(tmp_path / "model.json"), model.export_inputs(X)
+    assert_allclose(back.predict(inputs), model.predict(X), rtol=1e-5)
+    assert model.fit(X, AMOUNTS, xgb_model=back).forest_.n_rounds == 10

@@ -1,5 +1,7 @@
 """Arguments that name columns or classes, and targets that are no classes at all."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -76,3 +78,16 @@ def test_a_fit_that_the_host_cannot_hold_is_refused(monkeypatch, n_estimators):
     rows, model = np.arange(40_000), gb.GPUBoostClassifier(n_estimators=n_estimators, device="cpu")
     with pytest.raises(MemoryError, match=r"at least 3,2.* 10,000 classes"):
         model.fit(rows[:, None], rows % 10_000)
+
+
+def test_a_file_that_does_not_record_integer_labels_goes_on_by_label(tmp_path):
+    frame, path = pd.DataFrame(X, columns=[2, 1, 0]), tmp_path / "model.json"
+    fitted(frame).save_model(path)
+    model = gb.GPUBoostRegressor(n_estimators=3, monotone_constraints={2: -1})
+    want, document = (
+        model.fit(frame, Y, xgb_model=path).predict(frame),
+        json.loads(path.read_text()),
+    )
+    del document["schema"]["integer_labels"]
+    path.write_text(json.dumps(document))
+    assert_array_equal(model.fit(frame, Y, xgb_model=path).predict(frame), want)

@@ -91,6 +91,31 @@ def test_a_model_that_goes_on_with_offsets_loses_its_base_score():
     assert first.predict(X).mean() > 40
 
 
+@pytest.mark.parametrize("booster", [{}, {"booster": "dart", "rate_drop": 0.3}], ids=str)
+def test_a_continued_fit_keeps_the_intercept(booster):
+    offsets = np.log(EXPOSURE * 1e6)
+
+    def fit(rounds, earlier=None):
+        model = poisson(n_estimators=rounds, **booster)
+        return model.fit(X, CLAIMS, base_margin=offsets, xgb_model=earlier)
+
+    predicted = fit(10, fit(10)).predict(X, base_margin=offsets)
+    assert (predicted == fit(20).predict(X, base_margin=offsets)).all()
+    assert predicted.sum() == pytest.approx(CLAIMS.sum(), rel=0.05)
+
+
+def test_squared_log_error_improves_on_its_offsets():
+    offsets = np.floor(np.exp(1.5 * X[:, 0]))
+    y = np.random.default_rng(1).poisson(offsets * np.exp(X[:, 1] / 2) + 0.2)
+    model = gb.GPUBoostRegressor(objective="reg:squaredlogerror").fit(X, y, base_margin=offsets)
+    before, after = (
+        np.std(np.log1p(p) - np.log1p(y)) for p in (offsets, model.predict(X, base_margin=offsets))
+    )
+    assert after < 0.9 * before
+    with pytest.raises(ValueError, match="margins are logarithms"):
+        model.fit(X, y, base_margin=offsets, xgb_model=model.fit(X, y))
+
+
 def test_a_base_score_beside_offsets_is_pointed_out():
     with pytest.warns(UserWarning, match="base_score is not used"):
         poisson(n_estimators=1, base_score=3).fit(X, CLAIMS, base_margin=np.log(EXPOSURE))

@@ -113,3 +113,11 @@ def test_separable_classes_keep_honest_probabilities():
     X, y = load_breast_cancer(return_X_y=True)
     model = GPUBoostClassifier(booster="gblinear").fit(X[::2], y[::2])
     assert log_loss(y[1::2], model.predict_proba(X[1::2])) < 0.16
+
+
+def test_a_float32_copy_of_a_column_in_another_unit_is_not_fitted_as_signal():
+    rng = np.random.default_rng(1)
+    celsius = rng.normal(size=1000)
+    X = np.c_[celsius, 1.8 * celsius + 32].astype(np.float32)
+    model = GPUBoostRegressor(booster="gblinear").fit(X, celsius + rng.normal(size=1000))
+    assert_allclose(model.predict(X.round(2)), celsius, atol=0.2)
