@@ -1,7 +1,7 @@
 """The Python that runs for each tree on a GPU, with the kernels themselves stubbed out.
 
 It leaves out what CuPy and the driver spend on a launch. Without a GPU, the emulator's arrays
-stand in for CuPy's in the copies that set each tree aside.
+stand in for CuPy's.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ class _Stub:
     max_dynamic_shared_size_bytes = 0
 
     def __call__(self, grid: Any, block: Any, arguments: Any, shared_mem: int) -> None:
-        """Leaves the last real tree in place, to be collected again."""
+        """The buffer keeps its copies of the one real tree, to be collected again."""
 
 
 @pytest.mark.parametrize(
@@ -44,6 +44,8 @@ def test_python_per_tree(benchmark: Any, monkeypatch: Any, capsys: Any, paramete
     with backends.use("cuda") as backend:
         training = Training(backend, model._read_task(Given(*generated(4000, 28)), [], None))
         training.add_round()
+        for part in training._booster._harvest._buffer:  # which the stubs will not fill
+            part[1:] = part[:1]
 
         def rounds() -> None:
             for _ in range(_ROUNDS):
