@@ -67,9 +67,8 @@ class Trials:
         """
         sharing: dict[Task, list[int]] = defaultdict(list)
         for fold in range(self.n_folds):
-            sharing[substitute(self._backend, self._task, most_levels, self._folds == fold)].append(
-                fold
-            )
+            task = substitute(self._backend, self._task, most_levels, self._folds == fold)
+            sharing[task].append(fold)
         self.has_stand_ins = any(task is not self._task for task in sharing)
         self._groups = [
             _Folds(self._backend, task, self._folds, own) for task, own in sharing.items()

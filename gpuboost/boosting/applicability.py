@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from gpuboost.boosting.parameters import CHOOSABLE, Parameters
+from gpuboost.boosting.parameters import CHOOSABLE, Parameters, metric_list
 
 _TREE_PARAMETERS = (
     "max_depth",
@@ -59,8 +59,7 @@ def choosable_values(settings: Parameters) -> dict[str, Any]:
 
 
 def refuse_inapplicable(given: dict[str, Any], settings: Parameters, objective: str) -> None:
-    metrics = settings.eval_metric
-    in_use = [objective, *(metrics if isinstance(metrics, list | tuple) else [metrics])]
+    in_use = [objective, *metric_list(settings.eval_metric)]
     for name in given:
         if name in BOOSTERS_OF and settings.booster not in BOOSTERS_OF[name]:
             wanted = " or ".join(map(repr, BOOSTERS_OF[name]))

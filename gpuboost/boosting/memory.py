@@ -14,7 +14,13 @@ from gpuboost.boosting.harvest import buffer_shapes
 from gpuboost.boosting.host_memory import available_bytes
 from gpuboost.boosting.layout import drawn_features, growth_shapes, layout_within
 from gpuboost.boosting.objectives import LOSSES
-from gpuboost.boosting.parameters import Parameters, check_count, given_parameters, with_defaults
+from gpuboost.boosting.parameters import (
+    Parameters,
+    check_count,
+    given_parameters,
+    metric_list,
+    with_defaults,
+)
 from gpuboost.boosting.task import Task
 from gpuboost.data.binning import sample_size
 from gpuboost.data.cuts import MOST_BINS
@@ -180,7 +186,7 @@ def _working_words(job: Job, n_trees: int) -> int:
     elif job.objective.startswith("rank:"):
         for_objective = _WORDS_TO_RANK
     for_scores = 1 + (link != "identity")
-    if any(name in _SORTED_METRICS for name in np.ravel(job.settings.eval_metric).tolist()):
+    if any(name in _SORTED_METRICS for name in metric_list(job.settings.eval_metric)):
         for_scores += _WORDS_TO_SORT
     scored = max((own.n_rows for own in job.sets[1:]), default=0)
     return for_objective * job.sets[0].n_rows + for_scores * job.n_outputs * scored

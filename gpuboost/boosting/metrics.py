@@ -14,6 +14,7 @@ from gpuboost.backends import Array
 from gpuboost.backends.portable import Formula, Number, exp, formula, log, maximum, sqrt, where
 from gpuboost.boosting.curves import Area
 from gpuboost.boosting.objectives import LambdaMART, Objective, as_given, call_with_weights
+from gpuboost.boosting.parameters import metric_list
 from gpuboost.boosting.quantiles import read_alphas
 from gpuboost.boosting.rank_metrics import NDCG, AveragePrecision, PerQuery, Precision
 from gpuboost.boosting.rows import Rows
@@ -251,7 +252,7 @@ def make_metrics(objective: Objective) -> list[Metric]:
     """The metrics that the settings ask for. Early stopping watches the last."""
     wanted = objective.settings.eval_metric or objective.metric
     metrics = []
-    for item in wanted if isinstance(wanted, list | tuple) else [wanted]:
+    for item in metric_list(wanted):
         if isinstance(item, str):
             metrics.append(_named(item, objective))
         elif callable(item):

@@ -220,6 +220,10 @@ def given_parameters(source: Parameters) -> dict[str, Any]:
     return given
 
 
+def metric_list(eval_metric: Any) -> list[Any]:
+    return list(eval_metric) if isinstance(eval_metric, list | tuple) else [eval_metric]
+
+
 def check_value(name: str, value: Any) -> None:
     _require(Parameters.__dataclass_fields__[name].metadata.get("rule", _ANYTHING), name, value)
 

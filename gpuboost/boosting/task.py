@@ -79,11 +79,6 @@ def suits_logs(task: Task) -> bool:
     if task.objective != "reg:squaredlogerror" or callable(settings.objective):
         return False
     if task.earlier:
-        if task.earlier.link == "exp" and train.base_margin is not None:
-            raise ValueError(
-                "xgb_model's margins are logarithms, so it cannot go on from a base_margin in the "
-                "target's unit. Fit a new model."
-            )
         return task.earlier.link == "exp"
     if train.base_margin is not None:
         return False
@@ -122,6 +117,11 @@ def check_task(task: Task) -> None:
             raise ValueError(
                 f"xgb_model was fitted to {outputs} outputs of {earlier.objective}, "
                 f"and cannot go on with {objective.n_outputs} of {objective.name}"
+            )
+        if task.on_logs and task.train.base_margin is not None:
+            raise ValueError(
+                "xgb_model's margins are logarithms, so it cannot go on from a base_margin in the "
+                "target's unit. Fit a new model."
             )
     named = {"y": task.train} | {f"{name}'s y": own for name, own in task.evaluations.items()}
     for name, examples in named.items():

@@ -266,9 +266,8 @@ def learn_schema(
             learned = {j: learn(j, frame.column(j, describe(names, j))) for j in special}
         schema = schema_of({j: encoding for j, (encoding, _) in learned.items()})
         recoded = {j: learned[j][1] for j in schema._recoded}
-        return schema, RecodedTable(view, missing, recoded) if recoded else ArrayTable(
-            view, missing
-        )
+        table = RecodedTable(view, missing, recoded) if recoded else ArrayTable(view, missing)
+        return schema, table
     encodings, columns = {}, []
     for position in range(frame.n_columns):
         name = describe(names, position)

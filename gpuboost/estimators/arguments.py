@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from gpuboost import backends
 from gpuboost.backends import Array
-from gpuboost.boosting.parameters import Parameters
+from gpuboost.boosting.parameters import Parameters, metric_list
 from gpuboost.data.batches import table_of
 from gpuboost.data.binning import BinnedTable
 from gpuboost.data.dataset import Dataset
@@ -112,15 +112,8 @@ def sent_to_device(settings: Parameters, n_rows: int, values: Any) -> Any:
     """
     if n_rows < _ROWS_WORTH_SENDING or backends.resolve(settings.device)[0] != "cuda":
         return values
-    metrics = (
-        settings.eval_metric
-        if isinstance(settings.eval_metric, list | tuple)
-        else [settings.eval_metric]
-    )
-    if (
-        any(map(callable, [settings.objective, *metrics]))
-        or (array := plain_numbers(values)) is None
-    ):
+    has_function = any(map(callable, [settings.objective, *metric_list(settings.eval_metric)]))
+    if has_function or (array := plain_numbers(values)) is None:
         return values
     with backends.use(settings.device) as backend:
         return backend.to_device(array)

@@ -79,7 +79,7 @@ class Exporting(Predicting, OnnxExporting):
         """
         check_is_fitted(self)
         parameters, targets = self.get_params(deep=False), self._export_targets()
-        parameters |= getattr(self, "params_", {})
+        parameters |= self.params_
         write_xgboost(
             path,
             self.model_,

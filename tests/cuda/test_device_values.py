@@ -15,6 +15,7 @@ from gpuboost import backends
 from gpuboost.backends import to_host
 from gpuboost.backends.arrays import as_floats, count_true, value_range
 from tests.backends.test_same_model import numbers
+from tests.data.containers import OnlyDLPack
 
 Regressor, Classifier, Ranker = gb.GPUBoostRegressor, gb.GPUBoostClassifier, gb.GPUBoostRanker
 SMALL = {"n_estimators": 2, "max_depth": 2}
@@ -73,17 +74,6 @@ SUBNORMALS = {
 @pytest.mark.parametrize("use", SUBNORMALS)
 def test_float32_subnormals_are_kept(cupy, use):
     agrees(cupy, SUBNORMALS[use])
-
-
-class OnlyDLPack:
-    def __init__(self, array):
-        self._array = array
-
-    def __dlpack__(self, **options):
-        return self._array.__dlpack__(**options)
-
-    def __dlpack_device__(self):
-        return self._array.__dlpack_device__()
 
 
 def folds_of(p):

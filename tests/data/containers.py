@@ -109,7 +109,7 @@ def _unsorted_csr(array):
     return sparse.csr_array(entries, shape=array.shape)
 
 
-class _OnlyDLPack:
+class OnlyDLPack:
     def __init__(self, array):
         self._array = array
 
@@ -131,7 +131,7 @@ NUMERIC_CONTAINERS = {
     "matrix": lambda array: array.view(np.matrix),
     "records": lambda array: np.rec.fromarrays(array.T),
     "tuples": lambda array: tuple(map(tuple, array.tolist())),
-    "dlpack": _OnlyDLPack,
+    "dlpack": OnlyDLPack,
     "pandas": pd.DataFrame,
     "pandas sparse": lambda array: pd.DataFrame(array).astype(pd.SparseDtype(float, 0.0)),
     "polars": lambda array: pl.DataFrame(array, orient="row"),

@@ -46,7 +46,7 @@ def random_model(seed, n_features=5, depth=5, n_trees=3, n_outputs=1, chain=Fals
     nodes = [node for tree in trees for node in tree]
     model = GPUBoostRegressor()
     model.schema_ = Schema(n_features, None, {0: Encoding("category", 0, list(range(N_LEVELS)))})
-    model.objective_, model.link_ = "reg:squarederror", "identity"
+    model.objective_, model.link_, model.params_ = "reg:squarederror", "identity", {}
     model.forest_ = Forest(
         base_margin=rng.normal(size=n_outputs),
         tree_starts=starts_of(np.array([len(tree) for tree in trees])),

@@ -7,17 +7,16 @@ import os
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
-from functools import cache
 from importlib import import_module
 from types import ModuleType, TracebackType
 from typing import Any
 
 import cupy
 import numpy as np
-from joblib import cpu_count
 
 from gpuboost import backends
 from gpuboost.backends import Array, gpu_sizes
+from gpuboost.backends.cores import thread_count
 
 _first_user: int | None = None  # the process in which CUDA was first used
 _n_jobs: ContextVar[int | None] = ContextVar("n_jobs", default=None)
@@ -88,11 +87,7 @@ def device_name() -> str:
 
 
 def copying_threads() -> int:
-    wanted = _n_jobs.get() or -1
-    return min(max(wanted if wanted > 0 else _cores() + 1 + wanted, 1), _MOST_COPYING_THREADS)
-
-
-_cores = cache(cpu_count)
+    return min(thread_count(_n_jobs.get()), _MOST_COPYING_THREADS)
 
 
 def synchronize() -> None:

@@ -17,7 +17,8 @@ from gpuboost.backends.numba.prediction import add_trees
 from gpuboost.backends.numba.threads import current_team, parallel, run_tasks
 from gpuboost.backends.portable import maximum, where
 from gpuboost.backends.records import EXPONENTS, ROW_DRAWS
-from gpuboost.backends.structures import Bins, Derivatives, Growth, Sampling, Trees
+from gpuboost.backends.structures import Bins, Growth, Sampling
+from gpuboost.backends.unfused import update_in_passes
 
 _COUNTED_ROWS = 1 << 15
 _QUANTISED_ROWS = 4096
@@ -142,18 +143,7 @@ def quantise_gradients(
     )
 
 
-def update_gradients(
-    bins: Bins,
-    finished: Trees | None,
-    derivatives: Derivatives,
-    growth: Growth,
-    sampling: Sampling,
-    reduce: Callable[[Array], Array],
-) -> None:
-    if finished is not None:
-        add_trees(bins, finished, derivatives.margins)
-    evaluate(*derivatives, growth.gradients.view(np.float64))
-    quantise_gradients(growth, sampling, reduce)
+update_gradients = update_in_passes(add_trees, evaluate, quantise_gradients)
 
 
 @kernel

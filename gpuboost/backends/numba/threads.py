@@ -10,17 +10,16 @@ from __future__ import annotations
 
 import os
 import threading
-from functools import cache
 from types import ModuleType
 from typing import Any
 
-import joblib
 import numpy as np
 from llvmlite import ir
 from numba import int64, types
 from numba.core import callconv, cgutils
 
 from gpuboost import backends
+from gpuboost.backends.cores import thread_count
 from gpuboost.backends.numba.compiling import compiled, kernel
 from gpuboost.backends.numba.intrinsics import (
     atomic_add,
@@ -213,14 +212,6 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_teams)
 
 
-@cache
-def _usable_cores() -> int:
-    # joblib counts the container's quota, and gives its workers their share in OMP_NUM_THREADS.
-    limit = os.environ.get("OMP_NUM_THREADS", "")
-    cores = joblib.cpu_count()
-    return max(1, min(cores, int(limit))) if limit.isdigit() else cores
-
-
 def current_team() -> Team:
     return _current.team
 
@@ -229,10 +220,7 @@ class Session:
     """Lends the calling thread a team of its own, so that concurrent calls share nothing."""
 
     def __init__(self, ordinal: int | None, n_jobs: int | None) -> None:
-        if n_jobs is not None and n_jobs > 0:
-            self._size = int(n_jobs)
-        else:
-            self._size = max(1, _usable_cores() + 1 + (n_jobs or -1))
+        self._size = thread_count(n_jobs)
 
     def __enter__(self) -> ModuleType:
         self._outer = getattr(_current, "team", None)

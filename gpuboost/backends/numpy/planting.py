@@ -12,7 +12,8 @@ from gpuboost.backends.hashing import mix, uniform
 from gpuboost.backends.numpy.elementwise import evaluate
 from gpuboost.backends.numpy.prediction import add_trees
 from gpuboost.backends.records import EXPONENTS, ROW_DRAWS
-from gpuboost.backends.structures import Bins, Derivatives, Growth, Sampling, Trees
+from gpuboost.backends.structures import Bins, Growth, Sampling
+from gpuboost.backends.unfused import update_in_passes
 
 
 def growth_scratch(bins: Bins, growth: Growth) -> object:
@@ -54,19 +55,7 @@ def quantise_gradients(
         growth.totals[index] = pairs[:, 0].sum(), pairs[:, 1].sum()
 
 
-def update_gradients(
-    bins: Bins,
-    finished: Trees | None,
-    derivatives: Derivatives,
-    growth: Growth,
-    sampling: Sampling,
-    reduce: Callable[[Array], Array],
-) -> None:
-    """Add any `finished` trees to the margins, and quantise the gradients that follow."""
-    if finished is not None:
-        add_trees(bins, finished, derivatives.margins)
-    evaluate(*derivatives, growth.gradients.view(np.float64))
-    quantise_gradients(growth, sampling, reduce)
+update_gradients = update_in_passes(add_trees, evaluate, quantise_gradients)
 
 
 def start_roots(bins: Bins, growth: Growth) -> None:
